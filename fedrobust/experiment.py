@@ -34,7 +34,7 @@ class Experiment:
         self.device = find_device(device)
         loaded, self.split, self._public_indices = split_data(manifest, source)
         dataset, self._pixels = loaded.dataset, loaded.pixels
-        self.classes = dataset.classes
+        self.classes, self._data = dataset.classes, dataset
         if manifest.clients.training.augment and len(dataset.shape) != 3:
             raise InputError(f"{source}: clients.training.augment: needs images")
         self.network = build_network(
@@ -53,11 +53,11 @@ class Experiment:
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """What a run depends on besides its settings."""
-        data = self.dataset
+        data = self._data
         return {
             "shape": list(data.shape),
             "classes": list(data.classes),
-            "data_checksum": data.checksum(),
+            "data_checksum": data.checksum,
             "code_checksums": [code_checksum(name) for name in self.manifest.references()],
         }
 
@@ -72,15 +72,16 @@ class Experiment:
 
     def checked_bounds(self) -> Bounds:
         """Clipping to bounds that the data breaks would change inputs by more than epsilon."""
+        data = self.dataset
         low, high = bounds = self.manifest.data.bounds or PIXEL_BOUNDS
         if self._pixels and bounds == PIXEL_BOUNDS:
             return bounds
-        if self.manifest.data.bounds is None and len(self.dataset.shape) != 3:
+        if self.manifest.data.bounds is None and len(data.shape) != 3:
             raise InputError(
                 f"{self.source}: data.bounds: evasion on features that are not pixels needs "
                 "their lowest and highest possible value, such as [0, 1]"
             )
-        for samples in (self.dataset.train, self.dataset.test):
+        for samples in filter(None, (data.train, data.test, data.validation)):
             extremes = Samples(torch.stack(samples.stored.aminmax()), samples.labels).inputs
             if extremes[0] < low or extremes[1] > high:
                 raise InputError(

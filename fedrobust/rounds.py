@@ -9,7 +9,8 @@ from fedrobust.engines import Engine
 from fedrobust.experiment import Experiment
 from fedrobust.picture import pairs_png
 from fedrobust.progress import Progress
-from fedrobust.run_folder import PICTURE, RunFolder
+from fedrobust.run_files import PICTURE
+from fedrobust.run_folder import RunFolder
 from fedrobust.server import Server
 
 CHECKPOINT_SECONDS = 10.0
@@ -68,4 +69,4 @@ def _save(server: Server, folder: RunFolder, status: str, error: str | None = No
         folder.replace(PICTURE, png)
     model = experiment.network.layout.unflatten(server.weights)
     facts = {"status": status, "error": error, "rounds_completed": server.round}
-    folder.save(server.state_dict(), model, facts | server.tally.summary() | server.trust.summary())
+    folder.save(server.state_dict(), model, facts | server.summary())

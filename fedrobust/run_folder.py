@@ -1,4 +1,4 @@
-"""The files of one run."""
+"""Writes the files of one run, and decides whether a folder holds it already."""
 
 import json
 import math
@@ -7,76 +7,50 @@ import platform
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import yaml
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 import fedrobust
 from fedrobust.core.errors import InputError, RunError
 from fedrobust.core.exchange import Rejection
 from fedrobust.experiment import Experiment
+from fedrobust.folders import locked, replace_file, taken
 from fedrobust.manifest.loading import load_manifest
 from fedrobust.manifest.schema import Manifest
+from fedrobust.run_files import (
+    CHECKPOINT,
+    EVENTS,
+    FORMAT_VERSION,
+    LOGS,
+    MANIFEST,
+    METRICS,
+    MODEL,
+    RUN_FILES,
+    SUMMARY,
+    SWEEP,
+    TRUST,
+    RunFiles,
+)
 
-FORMAT_VERSION = 1
-SUMMARY = "summary.json"
-MANIFEST = "manifest.yaml"
-METRICS = "metrics.jsonl"
-EVENTS = "events.jsonl"
-TRUST = "trust.jsonl"
-LOGS = (METRICS, EVENTS, TRUST)
-MODEL = "model.safetensors"
-CHECKPOINT = "checkpoint.safetensors"
-PICTURE = "shared-examples.png"
 FINAL_SCORES = ("accuracy", "loss", "class_accuracy", "robust_accuracy", "attack_success")
+VALIDATION_SCORES = ("validation_accuracy", "validation_robust_accuracy")
 TRUST_LINES_PER_WRITE = 256
-TAIL_BYTES = 1 << 18
 
 
 def manifest_text(manifest: Manifest) -> str:
     return yaml.safe_dump(manifest.resolved(), sort_keys=False, allow_unicode=True)
 
 
-class RunFolder:
+class RunFolder(RunFiles):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        super().__init__(path)
         self._trust_lines: list[str] = []
-
-    def summary(self) -> dict[str, Any]:
-        """Empty if no run has started here."""
-        path = self.path / SUMMARY
-        if not path.is_file():
-            return {}
-        try:
-            summary = json.loads(path.read_bytes())
-            newer = summary["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path}: is not the summary of a fedrobust run") from None
-        if newer:
-            raise InputError(f"{path}: was written by a newer fedrobust; upgrade to open it")
-        return summary
 
     def manifest(self) -> Manifest:
         return load_manifest(self.path / MANIFEST)
-
-    def rows(self, name: str) -> list[dict[str, Any]]:
-        """A last line that a crash cut short has no line end, and is left out."""
-        path = self.path / name
-        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-        try:
-            return [json.loads(line) for line in lines]
-        except ValueError as error:
-            raise InputError(f"{path}: is damaged ({error})") from None
-
-    def latest_metrics(self) -> dict[str, Any] | None:
-        with suppress(OSError, IndexError, ValueError), (self.path / METRICS).open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
-            return json.loads(file.read().split(b"\n")[-2])
-        return None
 
     def tensors(self, name: str, device: str = "cpu") -> dict[str, Tensor]:
         try:
@@ -89,9 +63,11 @@ class RunFolder:
         """Whether this very run has ended here. Raises if running it would overwrite anything."""
         summary, manifest = self.summary(), experiment.manifest
         if not summary:
-            for name in (SUMMARY, MANIFEST, *LOGS, MODEL, CHECKPOINT, PICTURE):
+            if (self.path / SWEEP).exists():
+                raise taken(self.path, "holds a sweep")
+            for name in RUN_FILES:
                 if (self.path / name).exists():
-                    raise self._taken(f"holds a {name} that no run wrote")
+                    raise taken(self.path, f"holds a {name} that no run wrote")
             return False
         if summary["rounds_completed"] == 0 and not (self.path / CHECKPOINT).exists():
             return False
@@ -99,21 +75,21 @@ class RunFolder:
         old, new = stored.identity(), manifest.identity()
         if changed := [key for key in old | new if old.get(key) != new.get(key)]:
             changes = ", ".join(f"{key} was {old.get(key)}, now {new.get(key)}" for key in changed)
-            raise self._taken(f"holds a different run ({changes})")
+            raise taken(self.path, f"holds a different run ({changes})")
         for key, what in (("data_checksum", "on other data"), ("code_checksums", "of other code")):
             if summary["inputs"][key] != experiment.inputs[key]:
-                raise self._taken(f"holds a run {what}")
+                raise taken(self.path, f"holds a run {what}")
         if summary["status"] == "diverged" and manifest.rounds >= summary["rounds_completed"]:
             return True
         done = summary["rounds_completed"]
         if manifest.rounds < done or (manifest.rounds == done and stored.rounds > done):
-            raise self._taken(f"holds a longer run, which has reached round {done}")
+            raise taken(self.path, f"holds a longer run, which has reached round {done}")
         return summary["status"] == "completed" and manifest.rounds == done
 
     @contextmanager
     def writing(self, experiment: Experiment) -> Iterator[dict[str, Tensor]]:
         """Hold the folder for one run, and give its checkpoint, which is empty for a new run."""
-        with self._locked():
+        with locked(self.path):
             self.holds_finished(experiment)
             checkpoint = self._rewind(experiment)
             try:
@@ -131,7 +107,7 @@ class RunFolder:
     def mark_stopped(self, status: str) -> None:
         """Record the end of a run whose process was killed before it could."""
         if self.summary().get("status") == "running":
-            with self._locked():
+            with locked(self.path):
                 self._update_summary({"status": status})
 
     def add_metrics(self, row: Mapping[str, Any]) -> None:
@@ -168,23 +144,9 @@ class RunFolder:
             self.replace(name, safetensors.torch.save(plain))
         rows = self.rows(METRICS)
         scores = {key: rows[-1].get(key) for key in FINAL_SCORES}
+        scores |= {key: rows[-1][key] for key in VALIDATION_SCORES if key in rows[-1]}
         best = max(row["accuracy"] for row in rows)
         self._update_summary({**facts, **scores, "best_accuracy": best})
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / ".lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise self._taken("is in use by another run") from None
-        except OSError as error:
-            raise self._taken(f"cannot be a run folder ({error.strerror})") from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def _rewind(self, experiment: Experiment) -> dict[str, Tensor]:
         """Drop the rows that the rounds after the checkpoint will write again."""
@@ -209,6 +171,8 @@ class RunFolder:
                 "robust_accuracy": summary.get("robust_accuracy", {}),
                 "seconds": summary.get("seconds", 0),
                 "inputs": experiment.inputs,
+                "attackers": manifest.attackers,
+                "class_counts": experiment.class_counts().tolist(),
                 "device": str(experiment.device),
                 "versions": {
                     "fedrobust": fedrobust.__version__,
@@ -222,9 +186,6 @@ class RunFolder:
             self.replace(name, _json_lines(kept))
         return checkpoint
 
-    def _taken(self, why: str) -> InputError:
-        return InputError(f"{self.path}: {why}; choose another output folder")
-
     def _update_summary(self, facts: Mapping[str, Any]) -> None:
         text = json.dumps(_strict_json({**self.summary(), **facts}), indent=2)
         self.replace(SUMMARY, f"{text}\n".encode())
@@ -234,15 +195,7 @@ class RunFolder:
             file.write(lines)
 
     def replace(self, name: str, content: bytes) -> None:
-        draft = self.path / f".{name}.draft"
-        try:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path / name)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_file(self.path / name, content)
 
 
 def _json_lines(rows: Sequence[Mapping[str, Any]]) -> bytes:

@@ -21,6 +21,7 @@ from fedrobust.trust import Trust, weights_by_client
 from strategies.fed_bva import FedBVA
 from strategies.momenta import Momenta
 from strategies.robust import Outcome, RobustStrategy, RoundFacts
+from strategies.rules.base import PublicSet
 from strategies.screening import finite_only
 
 
@@ -37,8 +38,9 @@ class Server:
         self.client_weights: dict[int, float] = {}
         self._attackers = set(self.manifest.attackers)
         self._sizes = [client.size for client in experiment.clients]
+        self._public = PublicSet(experiment.network, experiment.public)
         self.public_trainer = None
-        if self.strategy.rule.needs_public_set:
+        if self.strategy.rule.needs_public_update:
             self.public_trainer = PublicTrainer(experiment.public_client())
         self.trust = Trust(self.manifest.clients.count, self.manifest.attackers)
 
@@ -72,7 +74,9 @@ class Server:
     def _facts(self, task: Task) -> RoundFacts:
         step_size = task.lr if self.manifest.clients.training.sends_momentum else 1
         layout = self.experiment.network.layout
-        facts = RoundFacts(task.round, task.weights, layout, step_size, self._sizes)
+        facts = RoundFacts(
+            task.round, task.weights, layout, step_size, self._sizes, public=self._public
+        )
         if self.public_trainer is None:
             return facts
         own = self.public_trainer.update(task)
@@ -98,11 +102,10 @@ class Server:
         experiment, settings = self.experiment, self.manifest.evaluation
         model = Classifier(experiment.network, self.weights)
         row = clean_scores(model, experiment.dataset.test)
-        attacked = attack_subset(experiment.dataset.test, settings.attack_samples)
-        row["robust_accuracy"] = {
-            label: robust_accuracy(model, attacked, attack, self.manifest.seed, experiment.bounds)
-            for label, attack in settings.attacks.items()
-        }
+        row["robust_accuracy"] = self._under_evasion(model, experiment.dataset.test)
+        if validation := experiment.dataset.validation:
+            row["validation_accuracy"] = model.accuracy(validation)
+            row["validation_robust_accuracy"] = self._under_evasion(model, validation)
         if experiment.attack_goal is not None:
             row["attack_success"] = model.accuracy(experiment.attack_goal)
         if settings.diagnostics:
@@ -112,6 +115,17 @@ class Server:
         if self.round % settings.every == 0:
             self.tally.restart_loss()
         return row
+
+    def _under_evasion(self, model: Classifier, samples: Samples) -> dict[str, float]:
+        settings, seed = self.manifest.evaluation, self.manifest.seed
+        attacked = attack_subset(samples, settings.attack_samples)
+        return {
+            label: robust_accuracy(model, attacked, attack, seed, self.experiment.bounds)
+            for label, attack in settings.attacks.items()
+        }
+
+    def summary(self) -> dict[str, Any]:
+        return self.tally.summary() | self.trust.summary() | self.strategy.findings()
 
     def state_dict(self) -> dict[str, Tensor]:
         state = {"round": torch.tensor(self.round), "weights": self.weights}

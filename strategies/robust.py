@@ -109,7 +109,7 @@ class RobustStrategy(TensorStrategy, Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        if self.rule.needs_public_set and self.public_update is None:
+        if self.rule.needs_public_update and self.public_update is None:
             raise InputError(
                 f"{self.rule.name} needs public_update, a function from the current ArrayRecord "
                 "to the ArrayRecord after the server's own training"

@@ -1,7 +1,7 @@
 """A round on tensors: sample, screen, aggregate and step. Every engine runs these methods."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from fedrobust.core.seeds import stream
 from strategies.defence import Defence
 from strategies.optimizers import ServerOptimizer
 from strategies.rules import Context, Rule
+from strategies.rules.base import PublicSet
 from strategies.screening import NON_FINITE, all_finite, finite_only
 
 MAX_SKIPPED_IN_A_ROW = 5
@@ -30,6 +31,7 @@ class RoundFacts(NamedTuple):
     step_size: float = 1.0
     sizes: Mapping[int, float] | Sequence[float] | None = None
     public_update: Callable[[], Tensor] | None = None
+    public: PublicSet | None = None
 
 
 class Outcome(NamedTuple):
@@ -133,7 +135,12 @@ class TensorStrategy:
             public_update=facts.public_update,
             seed=self.seed,
             round=facts.round,
+            public=facts.public,
+            weights=facts.weights,
         )
+
+    def findings(self) -> dict[str, Any]:
+        return self.rule.findings(self._memory.history)
 
     @property
     def stuck(self) -> bool:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -51,21 +52,26 @@ class Samples:
         return Samples(self.stored.to(device), self.labels.to(device))
 
 
+def held_out_share(groups: np.ndarray, share: float, purpose: str) -> np.ndarray:
+    """Marks a share of each group, the same for every run seed so that runs compare."""
+    source = stream(0, purpose)
+    held_out = np.zeros(len(groups), bool)
+    for group in np.unique(groups):
+        members = source.permutation(np.flatnonzero(groups == group))
+        held_out[members[: round(share * len(members))]] = True
+    return held_out
+
+
 @dataclass(frozen=True)
 class Dataset:
     train: Samples
     test: Samples
     classes: tuple[str, ...]
+    validation: Samples | None = None
 
     @classmethod
     def with_held_out_test(cls, samples: Samples, classes: tuple[str, ...]) -> "Dataset":
-        """Hold out a fifth of each class, the same for every run seed so that runs compare."""
-        labels = samples.labels.numpy()
-        source = stream(0, "test split")
-        held_out = np.zeros(len(labels), bool)
-        for label in range(len(classes)):
-            members = source.permutation(np.flatnonzero(labels == label))
-            held_out[members[: round(TEST_SHARE * len(members))]] = True
+        held_out = held_out_share(samples.labels.numpy(), TEST_SHARE, "test split")
         return cls(samples[np.flatnonzero(~held_out)], samples[np.flatnonzero(held_out)], classes)
 
     @property
@@ -73,10 +79,15 @@ class Dataset:
         return tuple(self.train.stored.shape[1:])
 
     def to(self, device: torch.device) -> "Dataset":
-        return replace(self, train=self.train.to(device), test=self.test.to(device))
+        validation = self.validation and self.validation.to(device)
+        return replace(
+            self, train=self.train.to(device), test=self.test.to(device), validation=validation
+        )
 
+    @cached_property
     def checksum(self) -> str:
         value = 0
-        for tensor in (self.train.stored, self.train.labels, self.test.stored, self.test.labels):
-            value = zlib.crc32(tensor.cpu().numpy().data, value)
+        for part in filter(None, (self.train, self.test, self.validation)):
+            for tensor in (part.stored, part.labels):
+                value = zlib.crc32(tensor.cpu().numpy().data, value)
         return f"{value:08x}"

@@ -1,9 +1,10 @@
 """The `data` section of a manifest."""
 
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import ModelWrapValidatorHandler, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
 from fedrobust.core.datasets import NamedData
 from fedrobust.core.partitions import Iid, Partition
@@ -19,6 +20,7 @@ from fedrobust.core.settings import (
     plain,
 )
 from fedrobust.core.user_data import UserData, load_user_data
+from fedrobust.data_cache import load_once
 
 
 class Normalization(Settings):
@@ -36,6 +38,7 @@ class DataSettings(Settings):
     normalize: Annotated[Normalization | None, OrNone] = None
     bounds: tuple[Number, Number] | None = None
     partition: Partition | None = None
+    validation: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
     public_size: Whole | None = None
     public_per_class: Whole | None = None
 
@@ -68,7 +71,20 @@ class DataSettings(Settings):
         """None if the data says which client holds each sample."""
         return None if self.client else self.partition or Iid()
 
+    @property
+    def source(self) -> Hashable:
+        """Settings with the same source load the same samples."""
+        reading = (self.label, self.client, self.ignore, self.image_size)
+        return (self.name and self.name.name, self.path, *reading, self.validation)
+
     def load(self) -> UserData:
+        return load_once(self.source, self._with_validation)
+
+    def _with_validation(self) -> UserData:
+        loaded = self._read_files()
+        return loaded.with_validation(self.validation) if self.validation else loaded
+
+    def _read_files(self) -> UserData:
         if self.name:
             return UserData(self.name.load(), None, (), pixels=True)
         assert self.path is not None

@@ -8,11 +8,20 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pydantic import Field
 from torch import Tensor
 
+from fedrobust.core.data import Samples
 from fedrobust.core.layout import Entry, Layout
+from fedrobust.core.network import Network
 from fedrobust.core.settings import Component, Whole
 from strategies.rules.order_statistics import coordinate_median
 
 NO_HISTORY: Mapping[str, Tensor] = MappingProxyType({})
+
+
+class PublicSet(NamedTuple):
+    """The server's labelled samples, and the model to run them through."""
+
+    network: Network
+    samples: Samples
 
 
 class Context(NamedTuple):
@@ -20,7 +29,7 @@ class Context(NamedTuple):
 
     `sizes` has each row's sample count, validated and capped; None means equal counts.
     `public_update` computes the server's own update on its public set, parameters only.
-    A rule draws only from `stream(seed, purpose, round)`.
+    `weights` are the global model's, flat. A rule draws only from `stream(seed, purpose, round)`.
     """
 
     clients: Sequence[int] = ()
@@ -30,6 +39,8 @@ class Context(NamedTuple):
     public_update: Callable[[], Tensor] | None = None
     seed: int = 0
     round: int = 0
+    public: PublicSet | None = None
+    weights: Tensor | None = None
 
     @property
     def last_layer(self) -> Entry | None:
@@ -58,6 +69,7 @@ class Rule(Component):
 
     needs_f: ClassVar[bool] = False
     needs_public_set: ClassVar[bool] = False
+    needs_public_update: ClassVar[bool] = False
     needs_identities: ClassVar[bool] = False
     sized_by: ClassVar[tuple[str, ...]] = ("f",)
 
@@ -104,6 +116,10 @@ class Rule(Component):
         if not (malformed and self.f):
             return self
         return self.model_copy(update={"f": max(0, self.f - malformed)})
+
+    def findings(self, history: Mapping[str, Tensor]) -> dict[str, Any]:
+        """What the rule has learnt of the clients, as JSON data for the run's summary."""
+        return {}
 
     def combine_buffers(self, changes: Tensor) -> Tensor:
         """Buffers take no part in a rule's distances, so they need a guard of their own."""

@@ -20,6 +20,7 @@ class FlTrust(Rule):
 
     name = "fltrust"
     needs_public_set = True
+    needs_public_update = True
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
         if context.public_update is None:

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import numpy as np
 import psutil
 
-from fedrobust.core.data import Dataset, Samples
+from fedrobust.core.data import Dataset, Samples, held_out_share
+from fedrobust.core.errors import InputError
 
 MAX_CLASSES = 10_000
 NUMERAL = re.compile(r"[+-]?\d{1,40}([.,]\d+([eE][+-]\d\d)?)?")
@@ -23,6 +24,19 @@ class UserData:
     owners: np.ndarray | None
     client_names: tuple[str, ...]
     pixels: bool
+
+    def with_validation(self, share: float) -> "UserData":
+        """Holds out a share of each class of the training data, and of each named client's."""
+        data, labels = self.dataset, self.dataset.train.labels.numpy()
+        groups = labels if self.owners is None else self.owners * len(data.classes) + labels
+        held_out = held_out_share(groups, share, "validation split")
+        if not held_out.any():
+            raise InputError(f"data.validation: {share:g} of each class is no sample; raise it")
+        kept = np.flatnonzero(~held_out)
+        validation = data.train[np.flatnonzero(held_out)]
+        data = replace(data, train=data.train[kept], validation=validation)
+        owners = None if self.owners is None else self.owners[kept]
+        return replace(self, dataset=data, owners=owners)
 
 
 def assemble(

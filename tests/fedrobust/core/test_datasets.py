@@ -112,7 +112,7 @@ def test_digits_are_pixels_with_a_fifth_of_each_class_held_out():
     assert (data.train.inputs.min(), data.train.inputs.max()) == (0, 1)
     assert len(data.train) + len(data.test) == 1797
     assert set(data.test.labels.bincount().tolist()) <= {35, 36, 37}
-    assert data.checksum() == Digits().load().checksum()
+    assert data.checksum == Digits().load().checksum
 
 
 def test_the_data_folder_is_the_variable_or_the_users_cache(monkeypatch):
@@ -142,7 +142,7 @@ def test_data_that_is_there_is_read_without_writing(source):
     lock = data_folder() / ".download.lock"
     lock.unlink(missing_ok=True)
     lock.mkdir()
-    assert source.load().checksum() == first.checksum()
+    assert source.load().checksum == first.checksum
 
 
 @pytest.mark.parametrize("name", DOWNLOADED)
@@ -177,4 +177,4 @@ def test_the_advice_on_a_truncated_unpacked_file_works_offline(source, archives,
     names, folder = re.search(r"damaged. Delete (.+) in (.+), and run", refusal(source)).groups()
     for name in names.split(", "):
         Path(folder, name).unlink()
-    assert source.load().checksum() == whole.checksum()
+    assert source.load().checksum == whole.checksum

@@ -15,7 +15,7 @@ def test_what_each_rule_asks_of_the_strategy():
         return {name for name in NAMES if getattr(Rule.named(name), flag)}
 
     assert asking("needs_identities") == {"fedavg", "monna", "foolsgold"}
-    assert asking("needs_public_set") == {"fltrust"}
+    assert asking("needs_public_update") == {"fltrust"}
 
 
 @pytest.mark.parametrize("name", NAMES)

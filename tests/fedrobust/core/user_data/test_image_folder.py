@@ -59,11 +59,11 @@ def test_a_train_folder_is_a_class_if_it_holds_the_images(tmp_path, prefix, othe
 
 
 def test_stray_files_are_ignored(root):
-    clean = load_user_data(root).dataset.checksum()
+    clean = load_user_data(root).dataset.checksum
     fill(root, "__MACOSX/cat", "cat/.ipynb_checkpoints")
     for name in (".DS_Store", "paper.pdf", "cat/Thumbs.db", "cat/._0.png", "dog/README"):
         (root / name).write_bytes(b"stray")
-    assert load_user_data(root).dataset.checksum() == clean
+    assert load_user_data(root).dataset.checksum == clean
 
 
 @pytest.mark.parametrize(

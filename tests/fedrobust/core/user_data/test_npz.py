@@ -77,7 +77,7 @@ def test_a_missing_test_part_is_a_fixed_fifth_of_each_class(path):
     data = load(path)
     assert data.test.labels.bincount().tolist() == [2, 2]
     assert sorted([*data.train.inputs.tolist(), *data.test.inputs.tolist()]) == X.tolist()
-    assert data.checksum() == load(path).checksum()
+    assert data.checksum == load(path).checksum
 
 
 @pytest.mark.parametrize(

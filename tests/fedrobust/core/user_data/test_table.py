@@ -77,7 +77,7 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_a_saved_form_reads_like_the_clean_table(load, form):
     saved, clean = load(SAVED[form]).dataset, load(CLEAN).dataset
-    assert (saved.classes, saved.checksum()) == (clean.classes, clean.checksum())
+    assert (saved.classes, saved.checksum) == (clean.classes, clean.checksum)
 
 
 FAULTS = [

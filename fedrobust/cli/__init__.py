@@ -1,16 +1,14 @@
 """The command line. Each command imports what it needs, so that `--help` does not load torch."""
 
 import json
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import fedrobust
-from fedrobust.core.errors import InputError, RunError
+from fedrobust.cli import deployment
+from fedrobust.cli.options import Assignments, Device, ManifestPath, exit_status, overrides_from
 
 app = typer.Typer(
     help="Federated learning under attack, on Flower.",
@@ -20,34 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-ManifestPath = Annotated[Path, typer.Argument(help="A YAML manifest.")]
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=YAML", help="Replace the value at a dotted key."),
-]
-Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
-
-
-@contextmanager
-def _exit_status() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, RunError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-    except KeyboardInterrupt:
-        typer.echo("interrupted; the same command resumes from the last checkpoint", err=True)
-        raise typer.Exit(130) from None
-
-
-def _overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from fedrobust.manifest.loading import read_override
-
-    overrides: dict[str, Any] = {}
-    for key, value in map(read_override, assignments or []):
-        overrides.pop(key, None)  # A key given again takes effect at its later place.
-        overrides[key] = value
-    return overrides
+app.add_typer(deployment.app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -75,14 +46,13 @@ def run(
     nodes: Annotated[int | None, typer.Option(help="Ray nodes. Default: 2.")] = None,
 ) -> None:
     """Run a manifest. The same command again resumes it."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _exit_status():
+    with exit_status():
         from fedrobust.progress import closing_summary
 
         result = fedrobust.run(
             manifest,
             out,
-            overrides=_overrides(assignments),
+            overrides=overrides_from(assignments),
             engine=engine,
             device=device,
             nodes=nodes,
@@ -95,12 +65,12 @@ def run(
 @app.command()
 def check(manifest: ManifestPath, assignments: Assignments = None) -> None:
     """Validate a manifest, and show its resolved settings and its split."""
-    with _exit_status():
+    with exit_status():
         from fedrobust.experiment import Experiment
         from fedrobust.listing import experiment_description
         from fedrobust.manifest.loading import load_manifest
 
-        settings = load_manifest(manifest, _overrides(assignments).items())
+        settings = load_manifest(manifest, overrides_from(assignments).items())
         typer.echo(experiment_description(Experiment(settings, source=str(manifest))))
 
 
@@ -122,7 +92,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines.")] = False,
 ) -> None:
     """Attack a saved model, white-box or by transfer."""
-    with _exit_status():
+    with exit_status():
         from fedrobust.manifest.yaml_text import parse_yaml
         from fedrobust.robustness import evaluations, read_epsilons
 

@@ -1,16 +1,11 @@
-"""The text of `fedrobust list` and `fedrobust check`."""
+"""The text of `fedrobust list`."""
 
 import inspect
 
 import yaml
 
 from fedrobust.core.settings import Component, plain
-from fedrobust.experiment import Experiment
 from fedrobust.manifest.schema import KINDS
-from fedrobust.run_folder import manifest_text
-
-MAX_CLIENTS_SHOWN = 20
-MAX_CLASSES_SHOWN = 20
 
 
 def component_list() -> str:
@@ -67,27 +62,3 @@ def _options(
 
 def _flow(value: object) -> str:
     return yaml.safe_dump([value], default_flow_style=True, sort_keys=False).strip()[1:-1]
-
-
-def experiment_description(experiment: Experiment) -> str:
-    """The resolved manifest, then the split as comments, so that the whole is a manifest too."""
-    data, attackers = experiment.dataset, experiment.manifest.attackers
-    counts = experiment.class_counts()
-    shown = (
-        [repr(name)[1:-1] for name in data.classes]
-        if len(data.classes) <= MAX_CLASSES_SHOWN
-        else []
-    )
-    table = [["client", "samples", *(shown or ["classes"]), ""]]
-    for client, own in enumerate(counts[:MAX_CLIENTS_SHOWN]):
-        cells = [client, own.sum(), *(own if shown else [(own > 0).sum()])]
-        table.append([*map(str, cells), "attacker" if client in attackers else ""])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    notes = [" ".join(map(str.rjust, row, widths)).rstrip() for row in table]
-    sizes = counts.sum(1)
-    notes += [
-        f"{len(counts)} clients hold {sizes.min()} to {sizes.max()} of {len(data.train)} training "
-        f"samples; {len(data.test)} test samples",
-        f"{experiment.network.layout.parameter_count} parameters; 1 run",
-    ]
-    return manifest_text(experiment.manifest) + "".join(f"\n# {note}" for note in notes)

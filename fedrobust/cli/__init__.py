@@ -40,12 +40,26 @@ def main(
 def run(
     manifest: ManifestPath,
     assignments: Assignments = None,
-    out: Annotated[Path | None, typer.Option(help="The run folder. Default: under runs/.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The output folder. Default: under runs/.")
+    ] = None,
     engine: Annotated[str, typer.Option(help="local (in process) or ray.")] = "local",
     device: Device = "cpu",
     nodes: Annotated[int | None, typer.Option(help="Ray nodes. Default: 2.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(help="A sweep's runs at once. Default: one a core, or a GPU.")
+    ] = None,
+    ray_address: Annotated[
+        str | None, typer.Option(help="Spread a sweep over this Ray cluster: HOST:PORT or auto.")
+    ] = None,
+    gpus_per_run: Annotated[
+        float | None, typer.Option(help="A run's share of a cluster's GPU. Default: 1.")
+    ] = None,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Also write the metrics for TensorBoard.")
+    ] = False,
 ) -> None:
-    """Run a manifest. The same command again resumes it."""
+    """Run a manifest, or its sweep. The same command again resumes it."""
     with exit_status():
         from fedrobust.progress import closing_summary
 
@@ -56,22 +70,26 @@ def run(
             engine=engine,
             device=device,
             nodes=nodes,
+            jobs=jobs,
+            ray_address=ray_address,
+            gpus_per_run=gpus_per_run,
+            tensorboard=tensorboard,
             progress=True,
         )
-        typer.echo(closing_summary(result))
+        if isinstance(result, fedrobust.Result):
+            typer.echo(closing_summary(result))
+        else:
+            typer.echo(result)
     raise typer.Exit(0 if result.status == "completed" else 1)
 
 
 @app.command()
 def check(manifest: ManifestPath, assignments: Assignments = None) -> None:
-    """Validate a manifest, and show its resolved settings and its split."""
+    """Validate a manifest, and show its resolved settings, its split and its runs."""
     with exit_status():
-        from fedrobust.experiment import Experiment
-        from fedrobust.listing import experiment_description
-        from fedrobust.manifest.loading import load_manifest
+        from fedrobust.checking import description
 
-        settings = load_manifest(manifest, overrides_from(assignments).items())
-        typer.echo(experiment_description(Experiment(settings, source=str(manifest))))
+        typer.echo(description(manifest, overrides_from(assignments)))
 
 
 @app.command()

@@ -13,9 +13,9 @@ class RunError(RuntimeError):
 
 
 @contextmanager
-def blaming(source: str, key: str) -> Iterator[None]:
+def blaming(*places: str) -> Iterator[None]:
     """Put the file and the key before the cause of an `InputError`."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{source}: {key}: {error}") from None
+        raise InputError(": ".join([*places, str(error)])) from None

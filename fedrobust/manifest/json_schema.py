@@ -8,6 +8,10 @@ from fedrobust.manifest.schema import KINDS, Manifest
 Schema = dict[str, Any]
 USER_CODE = {"type": "string", "pattern": r"^.+:\w+$"}
 NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+0-9._eE /]+$"}
+SWEEP = {
+    "description": "Dotted keys with lists of values, and names with variants.",
+    "anyOf": [{"type": "object"}, {"type": "null"}],
+}
 
 
 def manifest_schema() -> Schema:
@@ -16,6 +20,7 @@ def manifest_schema() -> Schema:
     kinds = {kind.__name__: _kind(kind, definitions) for kind in KINDS.values()}
     data = {"anyOf": [{"$ref": "#/$defs/NamedData"}, definitions["DataSettings"]]}
     definitions |= {**kinds, "DataSettings": data}
+    schema["properties"]["sweep"] = SWEEP
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_as_typed(schema)}
 
 

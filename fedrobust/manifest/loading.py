@@ -1,13 +1,17 @@
 """From a file or a mapping, with overrides, to a validated manifest."""
 
+import difflib
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedrobust.core.errors import InputError, blaming
+from fedrobust.core.settings import read_list, read_none, suggestion
 from fedrobust.core.user_code import FILE_REFERENCE
 from fedrobust.manifest.schema import Manifest
+from fedrobust.manifest.sweep import RESERVED, Sweep
 from fedrobust.manifest.yaml_text import MAX_BYTES, parse_yaml
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -18,18 +22,76 @@ def name_of(source: Source) -> str:
     return "manifest" if isinstance(source, Mapping) else os.fspath(source)
 
 
-def load_manifest(source: Source, overrides: Overrides = ()) -> Manifest:
+@dataclass(frozen=True)
+class Draft:
+    """A manifest as written. Its paths are relative to `folder`."""
+
+    name: str
+    folder: Path
+    settings: Any
+    overrides: dict[str, Any]
+    sweep: Sweep | None
+
+    def manifest(self, assignments: Mapping[str, Any], name: str) -> Manifest:
+        settings = self.settings
+        for key, value in assignments.items():
+            settings = _replaced(settings, key.split("."), value)
+        settings = _with_client_count(_anchored(settings, self.folder), self.folder, name)
+        manifest = Manifest.parse(settings, name)
+        return manifest.model_copy(update={"data": manifest.data.relative_to(self.folder)})
+
+    def single(self) -> Manifest:
+        if self.sweep:
+            raise InputError(f"{self.name}: sweep: this takes a single run; set sweep to none")
+        return self.manifest(self.overrides, self.name)
+
+
+def read_draft(source: Source, overrides: Overrides = ()) -> Draft:
     """Paths in a file are relative to that file, and in a mapping to the working directory."""
-    name = name_of(source)
-    if isinstance(source, Mapping):
-        settings, folder = source, Path.cwd()
-    else:
+    name, folder = name_of(source), Path.cwd()
+    settings: Any = source
+    if not isinstance(source, Mapping):
         path = Path(source).expanduser()
         settings, folder = _read_file(path, name), path.absolute().parent
+    section = None
+    if isinstance(settings, Mapping):
+        section, settings = (
+            settings.get("sweep"),
+            {k: settings[k] for k in settings if k != "sweep"},
+        )
+        if misspelt := difflib.get_close_matches("sweep", list(map(str, settings)), 1, 0.75):
+            raise InputError(f"{name}: unknown key {misspelt[0]!r}; did you mean 'sweep'?")
+    others: dict[str, Any] = {}
     for key, value in overrides:
-        settings = _replaced(settings, key.split("."), value)
-    manifest = Manifest.parse(_with_client_count(_anchored(settings, folder), folder, name), name)
-    return manifest.model_copy(update={"data": manifest.data.relative_to(folder)})
+        head, _, axis = key.partition(".")
+        if head != "sweep":
+            others.pop(key, None)  # A key given again takes effect at its later place.
+            others[key] = value
+        else:
+            section = _with_axis(section, axis, value) if axis else value
+    with blaming(name):
+        sweep = None if read_none(section) in (None, {}) else Sweep.read(section)
+    return Draft(name, folder, settings, others, sweep)
+
+
+def load_manifest(source: Source, overrides: Overrides = ()) -> Manifest:
+    return read_draft(source, overrides).single()
+
+
+def _with_axis(section: Any, axis: str, values: Any) -> dict[str, Any]:
+    """A list of names picks among an axis's named variants, and `none` removes the axis."""
+    axes = dict(section) if isinstance(section, Mapping) else {}
+    variants, names = axes.get(axis), read_list(values)
+    if read_none(values) is None:
+        axes.pop(axis, None)
+    elif isinstance(variants, Mapping) and not isinstance(values, Mapping) and axis not in RESERVED:
+        if unknown := [str(name) for name in names if str(name) not in variants]:
+            hint = suggestion(unknown[0], map(str, variants))
+            raise InputError(f"sweep.{axis}: has no variant {unknown[0]!r}; {hint}")
+        axes[axis] = {str(name): variants[str(name)] for name in names}
+    else:
+        axes[axis] = values
+    return axes
 
 
 def read_override(assignment: str) -> tuple[str, Any]:

@@ -1,0 +1,79 @@
+"""Turns a sweep into runs, all validated before any starts."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from fedrobust.core.errors import InputError, blaming
+from fedrobust.experiment import Experiment, split_data
+from fedrobust.manifest.loading import Draft
+from fedrobust.manifest.schema import Manifest
+from fedrobust.manifest.sweep import Point, Sweep
+from fedrobust.sweeps.published import published_rows
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    """`inputs` are those of the run's `Experiment`."""
+
+    point: Point
+    manifest: Manifest
+    inputs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    sweep: Sweep
+    runs: list[PlannedRun]
+    published: list[dict[str, Any]]
+
+
+def plan_sweep(draft: Draft) -> Plan:
+    assert draft.sweep is not None
+    with blaming(draft.name):
+        points = list(draft.sweep.points(draft.overrides))
+    if not points:
+        raise InputError(f"{draft.name}: sweep.exclude: leaves no run")
+    with blaming(draft.name, "sweep.published"):
+        published = published_rows(draft.sweep, draft.folder)
+    names = [f"{draft.name}: with {point}" for point in points]
+    manifests = list(map(draft.manifest, (point.assignments for point in points), names))
+    trials, inputs = _Trials(), {}
+    for index in by_data_source(manifests):
+        inputs[index] = trials.inputs_of(manifests[index], names[index])
+    runs = [PlannedRun(points[index], manifests[index], inputs[index]) for index in sorted(inputs)]
+    return Plan(draft.name, draft.sweep, runs, published)
+
+
+def by_data_source(manifests: list[Manifest]) -> list[int]:
+    """An order in which each data set is loaded once."""
+    places: dict[Hashable, int] = {}
+    ranks = [places.setdefault(manifest.data.source, len(places)) for manifest in manifests]
+    return sorted(range(len(manifests)), key=ranks.__getitem__)
+
+
+class _Trials:
+    """Some faults show only against the data. Each depends on few settings, so is tried once."""
+
+    def __init__(self) -> None:
+        self._tried: set[Hashable] = set()
+        self._inputs: dict[Hashable, dict[str, Any]] = {}
+
+    def inputs_of(self, manifest: Manifest, name: str) -> dict[str, Any]:
+        data, attacks = manifest.data, manifest.evaluation.attacks
+        code = (data.source, *manifest.references())
+        parts = {
+            code,
+            (data.source, manifest.model, data.normalize),
+            (data.source, manifest.attack),
+            (data.source, bool(manifest.clients.training.augment)),
+            (data.source, manifest.perturbs_inputs, data.bounds, *attacks.values()),
+        }
+        dealing = (data, manifest.clients.count, manifest.seed)
+        if not parts <= self._tried:
+            self._inputs[code] = Experiment(manifest, source=name).inputs
+        elif dealing not in self._tried:
+            split_data(manifest, name)
+        self._tried |= {*parts, dealing}
+        return self._inputs[code]

@@ -4,12 +4,13 @@ import math
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
+from fedrobust.core.distances import squared_distances
 from fedrobust.core.settings import Component, Count, Positive
-from strategies.rules.distances import distances_to, squared_distances
+from strategies.rules.distances import distance_array
+from strategies.rules.weighting import clipping_scales
 
 
 class Mixed(NamedTuple):
@@ -46,7 +47,7 @@ class Clip(PreAggregator):
     bound: Positive = Field(default=1.0, description="largest Euclidean norm of an update")
 
     def __call__(self, updates: Tensor, f: int, source: np.random.Generator) -> Mixed:
-        return _clipped(updates, distances_to(updates), self.bound)
+        return _clipped(updates, distance_array(updates), self.bound)
 
 
 class Arc(PreAggregator):
@@ -59,9 +60,9 @@ class Arc(PreAggregator):
     needs_f = True
 
     def __call__(self, updates: Tensor, f: int, source: np.random.Generator) -> Mixed:
-        count, norms = len(updates), distances_to(updates)
+        count, norms = len(updates), distance_array(updates)
         clipped = 2 * f * (count - f) // count
-        return _clipped(updates, norms, norms.kthvalue(count - clipped).values.item())
+        return _clipped(updates, norms, np.sort(norms)[count - clipped - 1])
 
 
 class Nnm(PreAggregator):
@@ -110,6 +111,6 @@ class Bucketing(PreAggregator):
         return (rows - 1) * self.s + 1
 
 
-def _clipped(updates: Tensor, norms: Tensor, bound: float) -> Mixed:
-    scales = torch.where(norms > bound, bound / norms, 1).to(updates.dtype)
+def _clipped(updates: Tensor, norms: np.ndarray, bound: float) -> Mixed:
+    scales = updates.new_tensor(clipping_scales(norms, bound).tolist())
     return Mixed(updates * scales[:, None], scales.diag())

@@ -1,8 +1,8 @@
 import numpy as np
 from torch import Tensor
 
+from fedrobust.core.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.distances import squared_distances
 from strategies.rules.krum import krum_scores
 from strategies.rules.order_statistics import mean_around_median
 
@@ -29,4 +29,4 @@ class Bulyan(Rule):
         for _ in range(count - 2 * f):
             rows = np.flatnonzero(left)
             left[rows[krum_scores(squares[rows[:, None], rows], f).argmin()]] = False
-        return Aggregate(mean_around_median(updates[np.flatnonzero(~left)], count - 4 * f))
+        return Aggregate(mean_around_median(updates, np.flatnonzero(~left).tolist(), count - 4 * f))

@@ -3,9 +3,9 @@ import math
 import numpy as np
 from torch import Tensor
 
+from fedrobust.core.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.covariance import top_direction
-from strategies.rules.distances import squared_distances
 from strategies.rules.weighting import weighted_mean
 
 

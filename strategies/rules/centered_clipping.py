@@ -1,10 +1,11 @@
-import torch
+import numpy as np
 from pydantic import Field
 from torch import Tensor
 
 from fedrobust.core.settings import Count, Positive
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.distances import distances_to
+from strategies.rules.distances import distance_array
+from strategies.rules.weighting import weighted_sum
 
 
 class CenteredClipping(Rule):
@@ -19,10 +20,9 @@ class CenteredClipping(Rule):
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
         centre = context.history.get("centre")
-        if centre is None:
-            centre = updates.new_zeros(updates.shape[1])
         for _ in range(self.steps):
-            scales = (self.tau / distances_to(updates, centre)).clamp_(max=1)
-            weights = scales.div_(len(updates)).to(updates.dtype)
-            centre = torch.addmv(centre * (1 - weights.sum()), updates.T, weights)
-        return Aggregate(centre, weights, {"centre": centre})
+            distances = distance_array(updates, centre)
+            shares = self.tau / np.maximum(distances, self.tau) / len(updates)
+            vector, weights, _ = weighted_sum(updates, shares)
+            centre = vector if centre is None else vector.add_(centre, alpha=1 - shares.sum())
+        return Aggregate(vector, weights, {"centre": vector})

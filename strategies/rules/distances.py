@@ -1,83 +1,39 @@
-"""Euclidean distances and cosines that stay right when an update is huge."""
+"""Distances from one point, and cosines, that stay right when an update is huge."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from strategies.rules.blocks import VALUES_PER_BLOCK, column_blocks
-
-COLUMNS_TO_FIND_A_CENTRE = 64
-MAX_CANCELLATION = 64
-MAX_ROWS_COMPARED_DIRECTLY = 16
-MAX_VALUE = 1e140
+from fedrobust.core.blocks import column_blocks
+from fedrobust.core.distances import MAX_CANCELLATION, gram_matrix
 
 
 def distances_to(updates: Tensor, centre: Tensor | None = None) -> Tensor:
+    """`distance_array`, on the device of the updates."""
+    return torch.from_numpy(distance_array(updates, centre)).to(updates.device)
+
+
+def distance_array(updates: Tensor, centre: Tensor | None = None) -> np.ndarray:
     """Each row's distance from `centre`, or from zero, in float64."""
-    if centre is None:
-        distances = torch.linalg.vector_norm(updates, dim=1).double()
+    if updates.is_cpu:
+        distances = np.sqrt(_squares(updates.numpy(), None if centre is None else centre.numpy()))
     else:
-        rows = max(1, VALUES_PER_BLOCK // updates.shape[1])
-        # One scratch block: mapping fresh memory for each costs more than the arithmetic.
-        scratch = updates.new_empty(updates[:rows].shape)
-        norms = [
-            torch.linalg.vector_norm(torch.sub(block, centre, out=scratch[: len(block)]), dim=1)
-            for block in updates.split(rows)
-        ]
-        distances = torch.cat(norms).double()
-    if not math.isfinite(distances.sum()):
+        offsets = updates if centre is None else updates - centre
+        distances = torch.linalg.vector_norm(offsets, dim=1).cpu().double().numpy()
+    for row in np.isinf(distances).nonzero()[0]:
         # Squares overflowed. Left infinite, an attacker would tie with the honest clients.
         centre = updates.new_zeros(()) if centre is None else centre
-        for row in distances.isinf().nonzero()[:, 0]:
-            scale = torch.maximum(updates[row].abs().max(), centre.abs().max()).double()
-            distances[row] = (
-                updates[row].double() / scale - centre.double() / scale
-            ).norm() * scale
+        scale = torch.maximum(updates[row].abs().max(), centre.abs().max()).double()
+        offset = updates[row].double() / scale - centre.double() / scale
+        distances[row] = float(offset.norm() * scale)
     return distances
-
-
-def squared_distances(updates: Tensor) -> Tensor:
-    """The symmetric n x n matrix of squared distances between rows, in float64.
-
-    A few rows on a CPU are subtracted pair by pair, unless that overflows. More go through the Gram
-    matrix about a central row. That blurs the distances among rows far nearer each other than the
-    centre, so each such group is measured again about one of its own.
-    """
-    if len(updates) <= MAX_ROWS_COMPARED_DIRECTLY and updates.device.type == "cpu":
-        direct = _direct_squares(updates)
-        if direct.max() < MAX_VALUE**2:
-            return torch.from_numpy(direct)
-    squares = np.empty((len(updates), len(updates)))
-    sample = _sample(updates)
-    pending = [np.arange(len(updates))]
-    while pending:
-        members = pending.pop()
-        rows = updates if len(members) == len(updates) else [updates[i] for i in members]
-        gram = _gram(rows, _central(sample[members]))
-        squares[members[:, None], members] = among = _squares(gram)
-        blurred = among * MAX_CANCELLATION < gram.diagonal() + gram.diagonal()[:, None]
-        pending += [members[group] for group in linked_groups(blurred)]
-    return torch.from_numpy(squares).to(updates.device)
-
-
-def central_gram(updates: Tensor) -> np.ndarray:
-    """The Gram matrix about a row whose ball around a majority is close to the smallest."""
-    centre = _central(_sample(updates))
-    for _ in range(len(updates)):
-        gram = _gram(updates, centre)
-        radii = np.sort(_squares(gram))[:, len(gram) // 2].clip(0)
-        if radii[centre] <= MAX_CANCELLATION * radii.min():
-            break
-        centre = int(radii.argmin())
-    return gram
 
 
 def cosines(rows: Tensor | list[Tensor]) -> np.ndarray:
     """The n x n cosine similarities: 0 for a zero row, and exactly 1 for parallel rows."""
-    gram = _gram(rows, None)
+    gram = gram_matrix(rows, None)
     norms = np.sqrt(gram.diagonal())
     norms[norms == 0] = math.inf
     values = ((gram + gram.T) / 2 / np.outer(norms, norms)).clip(-1)
@@ -85,56 +41,21 @@ def cosines(rows: Tensor | list[Tensor]) -> np.ndarray:
     return values
 
 
-def linked_groups(linked: np.ndarray) -> Iterator[np.ndarray]:
-    """Masks of a symmetric graph's connected components that have two or more members."""
-    linked = linked | np.eye(len(linked), dtype=bool)
-    left = linked.sum(1) > 1
-    while left.any():
-        group = linked[left.argmax()]
-        while ((grown := linked[group].any(0)) != group).any():
-            group = grown
-        left &= ~group
-        yield group
-
-
-def _direct_squares(updates: Tensor) -> np.ndarray:
-    blocks = column_blocks(*updates.shape)
-    pairs = sum(torch.pdist(updates[:, columns]).double().square() for columns in blocks)
-    upper = np.zeros((len(updates), len(updates)))
-    upper[~np.tri(len(updates), dtype=bool)] = pairs
-    return upper + upper.T
-
-
-def _sample(updates: Tensor) -> np.ndarray:
-    stride = max(1, updates.shape[1] // COLUMNS_TO_FIND_A_CENTRE)
-    return updates[:, ::stride].double().clamp(-MAX_VALUE, MAX_VALUE).cpu().numpy()
-
-
-def _central(sample: np.ndarray) -> int:
-    """The row nearest the sample's median. A poor choice costs a second pass, and no accuracy."""
-    return int(np.abs(sample - np.sort(sample, 0)[len(sample) // 2]).sum(1).argmin())
-
-
-def _squares(gram: np.ndarray) -> np.ndarray:
-    return (gram.diagonal() + gram.diagonal()[:, None]) - (gram + gram.T)
-
-
-def _gram(rows: Tensor | list[Tensor], centre: int | None, wide: bool = False) -> np.ndarray:
-    """Inner products of `rows` about one of them or about zero, summed over blocks in float64.
-
-    If they overflow, they are taken again in float64, with values beyond `MAX_VALUE` cut to it.
-    """
-    gram = rows[0].new_zeros((len(rows), len(rows)), dtype=torch.float64)
-    for columns in column_blocks(len(rows), len(rows[0])):
-        if isinstance(rows, Tensor):
-            block = rows[:, columns]
-        else:
-            block = torch.stack([row[columns] for row in rows])
-        if wide:
-            block = block.double().clamp(-MAX_VALUE, MAX_VALUE)
+@np.errstate(over="ignore", invalid="ignore")
+def _squares(rows: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+    """As |x|^2 + |c|^2 - 2 x.c, which writes nothing. Where that cancels, it subtracts first."""
+    sums, products = np.zeros(len(rows)), np.zeros(len(rows))
+    for columns in column_blocks(*rows.shape):
+        block = rows[:, columns]
+        sums += np.vecdot(block, block)
         if centre is not None:
-            block = block - block[centre]
-        # Not NumPy's symmetric product: its threads and torch's would take turns to spin.
-        gram += block @ block.T
-    sums = gram.cpu().numpy()
-    return sums if wide or np.abs(sums).max() < MAX_VALUE**2 else _gram(rows, centre, wide=True)
+            sums += np.vecdot(part := centre[columns], part)
+            products += np.vecdot(block, part)
+    if centre is None:
+        return sums
+    squares = sums - products - products
+    for row, (square, total) in enumerate(zip(squares.tolist(), sums.tolist(), strict=True)):
+        if not total / MAX_CANCELLATION <= square < math.inf:
+            offsets = (rows[row, part] - centre[part] for part in column_blocks(8, len(centre)))
+            squares[row] = sum(float(np.vecdot(offset, offset)) for offset in offsets)
+    return squares

@@ -2,12 +2,12 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
+from fedrobust.core.blocks import sampled_columns
+from fedrobust.core.distances import squared_distances
 from fedrobust.core.seeds import stream
 from fedrobust.core.settings import Count, Positive
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.blocks import sampled_columns
 from strategies.rules.covariance import top_direction
-from strategies.rules.distances import squared_distances
 from strategies.rules.weighting import least, weighted_mean
 
 

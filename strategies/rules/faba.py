@@ -1,11 +1,14 @@
 import math
 
+import numpy as np
 from torch import Tensor
 
+from fedrobust.core.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.distances import distances_to
+from strategies.rules.distances import distance_array
+from strategies.rules.weighting import weighted_mean
 
-SHRINK = 2.0**-32
+UPDATES_PAIRED_FOR_THE_COST_OF_A_DROP = 8
 
 
 class Faba(Rule):
@@ -18,14 +21,16 @@ class Faba(Rule):
     needs_f = True
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
-        count = len(updates)
-        kept = updates.new_ones(count)
-        for dropped in range(self.tolerated):
-            mean = (kept / (count - dropped)) @ updates
-            distances = distances_to(updates, mean)
-            if math.isinf(distances.max()):
+        kept, squares = np.ones(len(updates), bool), None
+        by_pairs = self.tolerated * UPDATES_PAIRED_FOR_THE_COST_OF_A_DROP > len(updates)
+        for _ in range(self.tolerated):
+            if not by_pairs:
+                scores = distance_array(updates, weighted_mean(updates, kept).vector)
                 # Beyond even float64, an attacker would tie with the honest clients.
-                distances = distances_to(updates * SHRINK, mean * SHRINK)
-            kept[distances.masked_fill_(kept == 0, -1).argmax()] = 0
-        weights = kept / (count - self.tolerated)
-        return Aggregate(weights @ updates, weights)
+                by_pairs = math.inf in scores.tolist()
+            if by_pairs:
+                squares = squared_distances(updates).cpu().numpy() if squares is None else squares
+                # The farthest from the mean has the greatest summed squared distance to the rest.
+                scores = (squares * kept).sum(1)
+            kept[np.where(kept, scores, -1).argmax()] = False
+        return weighted_mean(updates, kept)

@@ -5,10 +5,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from fedrobust.core.distances import linked_groups
 from fedrobust.core.seeds import stream
 from fedrobust.core.settings import NonNegative
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.distances import cosines, distances_to, linked_groups
+from strategies.rules.distances import cosines, distance_array
 from strategies.rules.weighting import clipped_mean, median_norm
 
 
@@ -24,7 +25,7 @@ class Flame(Rule):
     noise: NonNegative = Field(default=0.001, description="noise deviation over the median norm")
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
-        norms = distances_to(updates).cpu().numpy()
+        norms = distance_array(updates)
         median = median_norm(norms)
         aggregate = clipped_mean(updates, _majority(1 - cosines(updates)), norms, median)
         if self.noise:

@@ -1,8 +1,8 @@
 import numpy as np
 from torch import Tensor
 
+from fedrobust.core.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.distances import squared_distances
 
 
 class Krum(Rule):

@@ -1,4 +1,5 @@
 import numpy as np
+import torch
 from torch import Tensor
 
 from fedrobust.core.errors import InputError
@@ -26,18 +27,18 @@ class LFighter(Rule):
                 "lfighter needs the shapes of the model's layers, and a dense layer among them"
             )
         rows = layer.view(updates).cpu().numpy().astype(float)
-        rows /= max(np.abs(rows).max(), TINY)
-        busiest = np.linalg.norm(rows, axis=2).sum(0).argsort()[-2:]
-        points = rows[:, busiest].reshape(len(rows), -1)
-        split = two_means(points)
-        clusters = [members for members in (split, ~split) if members.any()]
-        kept = max(clusters, key=lambda members: _score(points[members]))
-        return weighted_mean(updates, kept)
+        if updates.dtype == torch.float64:
+            # The squares of a narrower type always fit.
+            rows /= max(np.abs(rows).max(), TINY)
+        busiest = np.sqrt(np.vecdot(rows, rows)).sum(0).argsort()[-2:]
+        points = rows.take(busiest, 1).reshape(len(rows), -1)
+        return weighted_mean(updates, _more_varied(points, two_means(points)))
 
 
-def _score(points: np.ndarray) -> tuple[float, float]:
-    norms = np.linalg.norm(points, axis=1, keepdims=True)
-    directions = points / np.maximum(norms, TINY)
-    similarities = directions @ directions.T
+def _more_varied(points: np.ndarray, split: np.ndarray) -> np.ndarray:
+    norms = np.sqrt(np.vecdot(points, points))
+    directions = points / np.maximum(norms, TINY)[:, None]
+    similarities = (directions @ directions.T) * (split[:, None] == split)
     np.fill_diagonal(similarities, 0)
-    return len(points) - similarities.min(1).sum(), -norms.sum()
+    scores, lengths = (np.bincount(split, each, 2) for each in (1 - similarities.min(1), norms))
+    return split if (scores[1], -lengths[1]) >= (scores[0], -lengths[0]) else ~split

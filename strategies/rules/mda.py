@@ -3,8 +3,8 @@ import math
 import numpy as np
 from torch import Tensor
 
+from fedrobust.core.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.distances import squared_distances
 from strategies.rules.weighting import weighted_mean
 
 MAX_WORK = 2**20 * 100**2

@@ -14,4 +14,5 @@ class MeaMed(Rule):
     needs_f = True
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
-        return Aggregate(mean_around_median(updates, len(updates) - self.tolerated))
+        count = len(updates)
+        return Aggregate(mean_around_median(updates, range(count), count - self.tolerated))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fedrobust.core.settings import read_number
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.distances import distances_to
+from strategies.rules.distances import distance_array
 from strategies.rules.weighting import least, weighted_mean
 
 ClientId = Annotated[int, Field(ge=0, lt=2**64), BeforeValidator(read_number)]
@@ -35,5 +35,5 @@ class Monna(Rule):
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
         anchor = updates[context.clients.index(self.trusted)]
-        distances = distances_to(updates, anchor).cpu().numpy()
+        distances = distance_array(updates, anchor)
         return weighted_mean(updates, least(distances, len(updates) - self.tolerated))

@@ -3,9 +3,9 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
+from fedrobust.core.distances import squared_distances
 from fedrobust.core.settings import Count, OrNone
 from strategies.rules.base import Aggregate, Context
-from strategies.rules.distances import squared_distances
 from strategies.rules.krum import Krum, krum_scores
 from strategies.rules.weighting import least, weighted_mean
 

@@ -1,12 +1,22 @@
 """Per-coordinate means of the middle values."""
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from strategies.rules.blocks import column_blocks
+from fedrobust.core.blocks import column_blocks
+from strategies.rules.networks import network
 
-MAX_TRIM_BY_COMPARISON = 4
+MIN_WIDTH_FOR_A_NETWORK = 4096
+MAX_NETWORK_STEPS_PER_ROW = 12
+
+Matrix = Any
+"""An array on a CPU, where NumPy orders values far faster than torch, and a tensor elsewhere."""
 
 
 def coordinate_median(updates: Tensor) -> Tensor:
@@ -19,62 +29,74 @@ def middle_mean(updates: Tensor, trim: int) -> Tensor:
 
     Extremes never enter a sum, where a huge one would wipe out the other values' digits.
     """
-    count, size = updates.shape
-    share = 1 / (count - 2 * trim)
-    if updates.device.type != "cpu":
-        return updates.sort(0).values[trim : count - trim].mul_(share).sum(0)
-    values = updates.numpy()
-    result = np.empty(size, values.dtype)
-    weights = np.full(count - 2 * trim, share, values.dtype)
-    middle = _middle_by_comparison if trim <= MAX_TRIM_BY_COMPARISON else _middle_by_sorting
-    for columns in column_blocks(count, size):
-        np.einsum("i,ij->j", weights, middle(values[:, columns], trim), out=result[columns])
-    return torch.from_numpy(result)
+    return _per_column(_mean, updates, range(len(updates)), trim) if trim else _mean(updates)
 
 
-def mean_around_median(updates: Tensor, kept: int) -> Tensor:
-    """The mean of each column's `kept` values nearest its median. A tie keeps the lesser value.
+def mean_around_median(updates: Tensor, rows: Sequence[int], kept: int) -> Tensor:
+    """Of these rows, the mean of each column's `kept` values nearest its median.
 
-    Sorted, those values are consecutive, so they include exactly one of any that are `kept` places
-    apart: the nearest.
+    A tie keeps the lesser value.
     """
-    count, size = updates.shape
-    result = updates.new_empty(size)
-    weights = updates.new_full((kept,), 1 / kept)
-    for columns in column_blocks(count, size, copies=6):
-        ordered = _sorted(updates[:, columns])
-        median = ordered[(count - 1) // 2] / 2 + ordered[count // 2] / 2
-        nearest, *rest = ordered.split(kept)
-        for upper in rest:
-            lower = nearest[: len(upper)]
-            torch.where(upper - median < median - lower, upper, lower, out=lower)
-        result[columns] = weights @ nearest
-    return result
+    return _per_column(partial(_nearest_mean, kept=kept), updates, rows, None)
 
 
-def _sorted(block: Tensor) -> Tensor:
-    if block.device.type != "cpu":
-        return block.sort(0).values
-    return torch.from_numpy(_middle_by_sorting(block.numpy(), 0))
+def _nearest_mean(ordered: Matrix, kept: int) -> Matrix:
+    """The nearest values are consecutive, so they include one of any that are `kept` apart."""
+    count = len(ordered)
+    median = ordered[(count - 1) // 2] / 2 + ordered[count // 2] / 2
+    for start in range(kept, count, kept):
+        upper = ordered[start : start + kept]
+        lower = ordered[: len(upper)]
+        with np.errstate(over="ignore"):
+            nearer = upper - median < median - lower
+        # As exact as `where`, which branches on each value and is several times slower.
+        lower *= ~nearer
+        upper *= nearer
+        lower += upper
+    return _mean(ordered[:kept])
 
 
-def _middle_by_sorting(block: np.ndarray, trim: int) -> np.ndarray:
-    """NumPy sorts contiguous rows with vector instructions, far faster than torch on a CPU."""
-    columns = block.T.copy()
-    columns.sort()
-    return columns[:, trim : len(block) - trim].T
+def _mean(rows: Matrix) -> Matrix:
+    """Each value is scaled first, so that the sum cannot overflow."""
+    if isinstance(rows, Tensor):
+        return rows.new_full((len(rows),), 1 / len(rows)) @ rows
+    return np.einsum("i,ij->j", np.full(len(rows), 1 / len(rows), rows.dtype), rows)
 
 
-def _middle_by_comparison(block: np.ndarray, trim: int) -> np.ndarray:
-    """Pass every row by the running extremes: 4 * trim element-wise passes, and no sort."""
-    middle = np.empty((len(block) - 2 * trim, block.shape[1]), block.dtype)
-    extremes: list[np.ndarray] = []
-    for index, row in enumerate(block):
-        for slot, held in enumerate(extremes):
-            keep, release = (np.minimum, np.maximum) if slot < trim else (np.maximum, np.minimum)
-            extremes[slot], row = keep(held, row), release(held, row)
-        if index < 2 * trim:
-            extremes.append(row)
-        else:
-            middle[index - 2 * trim] = row
-    return middle
+def _per_column(
+    reduce: Callable[[Matrix], Matrix], updates: Tensor, rows: Sequence[int], trim: int | None
+) -> Tensor:
+    """`reduce` gets a sorted copy of `rows`. Given `trim`, it gets their middle, in any order."""
+    count, size = len(rows), updates.shape[1]
+    chosen = slice(None) if count == len(updates) else list(rows)
+    middle = slice(trim, count - (trim or 0))
+    if not updates.is_cpu:
+        return reduce(updates[chosen].sort(0).values[middle])
+
+    values, blocks = updates.numpy(), column_blocks(count, size)
+    width = min(size, blocks[0].stop)
+
+    def by_sorting(columns: slice) -> np.ndarray:
+        # Only contiguous values are sorted with vector instructions.
+        block = values[chosen, columns].T.copy()
+        block.sort()
+        return reduce(block.T[middle] if trim else block.T.copy())
+
+    if _suits_a_network(count, width, trim):
+        order, scratch = network(count, trim), np.empty((count + 1, width), values.dtype)
+        parts = [
+            reduce(order((values[row, part] for row in rows), scratch[:, : size - part.start]))
+            for part in blocks
+        ]
+    elif (threads := min(torch.get_num_threads(), len(blocks))) > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            parts = list(pool.map(by_sorting, blocks))
+    else:
+        parts = list(map(by_sorting, blocks))
+    return torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0])
+
+
+def _suits_a_network(count: int, width: int, trim: int | None) -> bool:
+    if count < 2 or width < MIN_WIDTH_FOR_A_NETWORK:
+        return False
+    return len(network(count, trim).steps) <= MAX_NETWORK_STEPS_PER_ROW * count

@@ -4,11 +4,11 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
+from fedrobust.core.blocks import sampled_columns
 from fedrobust.core.seeds import stream
 from fedrobust.core.settings import Number, Positive, Share
 from strategies.rules.base import Aggregate, Context, Rule
-from strategies.rules.blocks import sampled_columns
-from strategies.rules.distances import distances_to
+from strategies.rules.distances import distance_array
 from strategies.rules.mean_shift import largest_cluster
 from strategies.rules.weighting import clipped_mean, median_norm
 
@@ -30,7 +30,7 @@ class SignGuard(Rule):
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
         source = stream(context.seed, "signguard coordinates", context.round)
         sample = sampled_columns(updates, math.ceil(self.share * updates.shape[1]), source)
-        norms = distances_to(updates).cpu().numpy()
+        norms = distance_array(updates)
         median = median_norm(norms)
         in_band = (norms >= self.lower * median) & (norms <= self.upper * median)
         kept = in_band & largest_cluster(_sign_statistics(sample))

@@ -18,17 +18,23 @@ def two_means(points: np.ndarray) -> np.ndarray:
     count = len(points)
     if (points == points[0]).all():
         return np.zeros(count, bool)
-    centred = points - points.mean(0)
+    centred = points - points.sum(0) / count
     gram = centred @ centred.T
-    splits = _all_splits(count) if count <= MAX_POINTS_SOLVED_EXACTLY else _lloyd_splits(gram)
-    sizes = splits.sum(1)
-    between_clusters = ((splits @ gram) * splits).sum(1) / (sizes * (count - sizes))
-    return splits[between_clusters.argmax()] > 0
+    few = count <= MAX_POINTS_SOLVED_EXACTLY
+    splits = _all_splits(count) if few else _scaled(_lloyd_splits(gram))
+    between_clusters = np.einsum("ij,ij->j", gram @ splits, splits)
+    return splits[:, between_clusters.argmax()] > 0
 
 
 @cache
 def _all_splits(count: int) -> np.ndarray:
-    return (np.arange(1, 2 ** (count - 1))[:, None] >> np.arange(count) & 1).astype(float)
+    return _scaled(np.arange(1, 2 ** (count - 1))[:, None] >> np.arange(count) & 1)
+
+
+def _scaled(masks: np.ndarray) -> np.ndarray:
+    """A column s for each split, such that s' G s ranks the spread between its clusters."""
+    sizes = masks.sum(1)
+    return np.ascontiguousarray(masks.T / np.sqrt(sizes * (masks.shape[1] - sizes)))
 
 
 def _lloyd_splits(gram: np.ndarray) -> np.ndarray:
@@ -42,7 +48,7 @@ def _lloyd_splits(gram: np.ndarray) -> np.ndarray:
         if (moved == splits).all() or not (moved.any(1) & ~moved.all(1)).any():
             break
         splits = moved
-    return splits[splits.any(1) & ~splits.all(1)].astype(float)
+    return splits[splits.any(1) & ~splits.all(1)]
 
 
 def _distances(gram: np.ndarray, members: np.ndarray) -> np.ndarray:

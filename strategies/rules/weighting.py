@@ -12,19 +12,28 @@ def weighted_sum(updates: Tensor, weights: np.ndarray) -> Aggregate:
     """A weight outside the type's normal range becomes 0: rounded, it might be far too large."""
     limits = torch.finfo(updates.dtype)
     usable = (weights >= limits.tiny) & (weights <= limits.max)
-    coefficients = torch.from_numpy(np.where(usable, weights, 0)).to(updates)
-    return Aggregate(coefficients @ updates, coefficients)
+    return _combined(updates, np.where(usable, weights, 0))
 
 
 def weighted_mean(updates: Tensor, shares: np.ndarray) -> Aggregate:
     """`shares` may be a mask. If all are zero, so is the result."""
+    if shares.dtype == bool:
+        return _combined(updates, shares / (np.count_nonzero(shares) or 1))
     return weighted_sum(updates, shares / (shares.sum() or 1))
+
+
+def _combined(updates: Tensor, weights: np.ndarray) -> Aggregate:
+    coefficients = updates.new_tensor(weights.tolist())
+    return Aggregate(coefficients @ updates, coefficients)
 
 
 def clipped_mean(updates: Tensor, kept: np.ndarray, norms: np.ndarray, bound: float) -> Aggregate:
     """The mean of the kept updates, each scaled down to a norm of at most `bound`."""
-    scales = np.divide(bound, norms, out=np.ones_like(norms), where=norms > bound)
-    return weighted_sum(updates, scales * kept / (kept.sum() or 1))
+    return weighted_sum(updates, clipping_scales(norms, bound) * kept / (kept.sum() or 1))
+
+
+def clipping_scales(norms: np.ndarray, bound: float) -> np.ndarray:
+    return np.divide(bound, norms, out=np.ones(len(norms)), where=norms > bound)
 
 
 def median_norm(norms: np.ndarray) -> float:

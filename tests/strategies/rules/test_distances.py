@@ -4,14 +4,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strategies.rules.distances import squared_distances
+from fedrobust.core.distances import squared_distances
+from strategies.rules.distances import distances_to
 from tests.strategies.rules.cases import DTYPES, column, draw
 
 
 @pytest.fixture(autouse=True, params=[0, 16], ids=["gram", "direct"], scope="module")
 def either_method(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("strategies.rules.distances.MAX_ROWS_COMPARED_DIRECTLY", request.param)
+        patch.setattr("fedrobust.core.distances.MAX_ROWS_COMPARED_DIRECTLY", request.param)
         yield
 
 
@@ -54,3 +55,15 @@ def test_float64_outliers_stay_finite_and_far():
     assert squares.isfinite().all()
     assert squares[1, [2, 4]].tolist() == [4, 9]
     assert squares[1, [0, 3]].min() > 1e250
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@given(seed=st.integers(0, 2**32 - 1))
+def test_distances_from_a_centre_that_is_near_far_or_huge(seed):
+    source = np.random.default_rng(seed)
+    centre = source.uniform(-1, 1, 300) * source.choice([0, 1, 1e4, 1e18, 3e38])
+    spread = source.choice([0, 1e-3, 0.1, 1, 1e19], (8, 1))
+    rows = source.choice([1, 1, -1], (8, 1)) * centre + spread * source.normal(size=(8, 300))
+    rows, centre = torch.tensor(rows).float(), torch.tensor(centre).float()
+    expected = (rows.double() - centre.double()).norm(dim=1)
+    torch.testing.assert_close(distances_to(rows, centre), expected, rtol=2e-5, atol=0)

@@ -1,5 +1,7 @@
 """Small data and manifests that many tests share."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -44,3 +46,14 @@ def write_images(path, count=120, side=16, channels=1, classes=4):
 
 def seeded(seed=0):
     return torch.Generator().manual_seed(seed)
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def assert_same_run(one, other):
+    assert files(one.folder)["model.safetensors"] == files(other.folder)["model.safetensors"]
+    ones, others = ([{**row, "seconds": 0} for row in run.metrics] for run in (one, other))
+    assert (ones, one.trust, one.events) == (others, other.trust, other.events)
+    assert {**one.summary, "seconds": 0} == {**other.summary, "seconds": 0}

@@ -4,6 +4,7 @@ import difflib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -135,11 +136,20 @@ def _anchored(settings: Any, folder: Path) -> Any:
     return settings
 
 
-def _replaced(settings: Any, path: list[str], value: Any) -> Any:
+def _replaced(settings: Any, path: list[str], value: Any, parent: str = "") -> Any:
     if not path:
         return value
     if not isinstance(settings, Mapping):
-        # A bare component name grows into a mapping when it gains an option.
-        named = isinstance(settings, str) and settings.lower() != "none"
-        settings = {"name": settings} if named else {}
-    return {**settings, path[0]: _replaced(settings.get(path[0]), path[1:], value)}
+        # A bare component name, or the default one, grows into a mapping when it gains an option.
+        name = _default_names().get(parent) if settings is None else read_none(settings)
+        settings = {"name": name} if isinstance(name, str) else {}
+    key = f"{parent}.{path[0]}".lstrip(".")
+    return {**settings, path[0]: _replaced(settings.get(path[0]), path[1:], value, key)}
+
+
+@cache
+def _default_names() -> dict[str, str]:
+    defaults = Manifest.parse({"data": "digits"}, "defaults").identity()
+    names = {key.removesuffix(".name"): defaults[key] for key in defaults if key.endswith(".name")}
+    del names["data"]
+    return names

@@ -20,6 +20,7 @@ from fedrobust.data_cache import reusing_data
 from fedrobust.run_folder import RunFolder
 from fedrobust.sweeps.jobs import Endings, Job, carry_out, one_by_one
 
+CAN_FORK = sys.platform == "linux"
 WATCH_SECONDS = 0.1
 STOP_SECONDS = 5
 
@@ -100,7 +101,7 @@ class _Worker:
 
         loky starts afresh without running the user's script again, as `spawn` would.
         """
-        if sys.platform == "linux" and self._device == "cpu" and self._threads == 1:
+        if CAN_FORK and self._device == "cpu" and self._threads == 1:
             return multiprocessing.get_context("fork")
         return loky.backend.get_context("loky")
 

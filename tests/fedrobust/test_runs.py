@@ -17,7 +17,7 @@ from fedrobust.core.exchange import Rejection, Replies
 from fedrobust.engines.local import LocalEngine
 from fedrobust.run_folder import RunFolder
 from fedrobust.server import Server
-from tests.toys import DIGITS, SGD, experiment, played, write_images
+from tests.toys import DIGITS, SGD, assert_same_run, experiment, files, played, write_images
 
 STATEFUL = {
     "strategy.aggregator": "centered-clipping",
@@ -30,17 +30,6 @@ STATEFUL = {
 
 def run(out, overrides=None):
     return fedrobust.run(DIGITS, out, overrides=overrides)
-
-
-def files(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
-
-
-def assert_same_run(one, other):
-    assert files(one.folder)["model.safetensors"] == files(other.folder)["model.safetensors"]
-    ones, others = ([{**row, "seconds": 0} for row in run.metrics] for run in (one, other))
-    assert (ones, one.trust, one.events) == (others, other.trust, other.events)
-    assert {**one.summary, "seconds": 0} == {**other.summary, "seconds": 0}
 
 
 def test_the_folder_holds_the_run():

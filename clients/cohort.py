@@ -11,7 +11,7 @@ from clients.augmentation import DRAWS_PER_IMAGE
 from fedrobust.core.data import Samples
 from fedrobust.core.evasion import GradientEvasion, error_log_odds
 from fedrobust.core.exchange import Replies, Task
-from fedrobust.core.gradients import Batch, Gradients, cohort_gradients
+from fedrobust.core.gradients import Batch, cohort_gradients
 from fedrobust.core.seeds import stream, uniform_rows
 
 if TYPE_CHECKING:
@@ -40,31 +40,43 @@ class Cohort:
         part.streams = [self.streams[row] for row in rows]
         return part
 
-    def gradients(self, weights: Tensor, positions: Sequence[np.ndarray]) -> Gradients:
-        """The gradients of one step's objective, which is a sum of mean losses.
+    def add_gradients(
+        self,
+        onto: Tensor,
+        weights: Tensor,
+        positions: Sequence[np.ndarray],
+        scales: Sequence[float] = (1.0,),
+    ) -> Tensor:
+        """Add the scaled gradients of one step's objective, a sum of mean losses, and return it.
 
         They are over the samples at `positions` in each client's data, over the server's shared
         examples, and for a client with an adversary over its perturbed copy of those samples.
         """
         batch = self._batch(positions)
-        total = self._pass(weights, batch)
-        if shared := self.task.shared:
-            count = len(self.clients)
-            inputs, labels = (t.expand(count, *t.shape) for t in (shared.inputs, shared.labels))
-            term = self._pass(weights, Batch(inputs, labels, [len(shared)] * count))
-            total.rows.add_(term.rows)
-            total.losses.add_(term.losses)
+        first, *others = (self._pass(weights, b, onto, scales) for b in self._with_shared(batch))
+        losses = sum(others, first)
         for adversary in dict.fromkeys(filter(None, (c.adversary for c in self.clients))):
             rows = [row for row, client in enumerate(self.clients) if client.adversary == adversary]
             part, own = self.part(rows), weights.expand(len(self.clients), -1)[rows]
-            term = part._pass(own, part._perturbed(own, batch.part(rows), adversary))
-            total.rows[rows] += term.rows
-            total.losses[rows] += term.losses
-        return total
+            perturbed, sums = part._perturbed(own, batch.part(rows), adversary), onto[rows]
+            own_scales = [scales[row % len(scales)] for row in rows]
+            losses[rows] += part._pass(own, perturbed, sums, own_scales)
+            onto[rows] = sums
+        return losses
 
-    def _pass(self, weights: Tensor, batch: Batch) -> Gradients:
+    def _with_shared(self, batch: Batch) -> list[Batch]:
+        """The two go in one pass, unless the model might mix samples, as BatchNorm does."""
+        shared, count = self.task.shared, len(self.clients)
+        if not shared:
+            return [batch]
+        if self.network.stackable:
+            return [batch.followed_by(shared)]
+        inputs, labels = (t.expand(count, *t.shape) for t in (shared.inputs, shared.labels))
+        return [batch, Batch(inputs, labels, [len(shared)] * count)]
+
+    def _pass(self, weights: Tensor, batch: Batch, onto: Tensor, scales: Sequence[float]) -> Tensor:
         streams = () if self.network.execution == "dense" else self.streams
-        return cohort_gradients(self.network, weights, batch, streams)
+        return cohort_gradients(self.network, weights, batch, streams, onto, scales).losses
 
     def _batch(self, positions: Sequence[np.ndarray]) -> Batch:
         counts = [len(own) for own in positions]

@@ -1,6 +1,6 @@
 """How a cohort of clients turns a task into updates."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from clients.augmentation import Augmentation
 from clients.cohort import Cohort
 from clients.schedules import Constant, Schedule
 from fedrobust.core.evasion import Evasion, GradientEvasion
-from fedrobust.core.gradients import Gradients
 from fedrobust.core.settings import (
     Component,
     Count,
@@ -54,13 +53,6 @@ class Training(Component):
         """Each client's update, and its training loss."""
         raise NotImplementedError
 
-    def _gradients(self, cohort: Cohort, weights: Tensor, positions: list[np.ndarray]) -> Gradients:
-        gradients = cohort.gradients(weights, positions)
-        if self.weight_decay:
-            count = cohort.network.layout.parameter_count
-            gradients.rows[:, :count].add_(weights[..., :count], alpha=self.weight_decay)
-        return gradients
-
 
 class Momentum(Training):
     """One minibatch a round: send m = (1 - alpha) m + alpha (gradient + weight_decay x).
@@ -75,13 +67,17 @@ class Momentum(Training):
 
     def updates(self, cohort: Cohort) -> tuple[Tensor, Tensor]:
         task, count = cohort.task, cohort.network.layout.parameter_count
-        updates, losses = self._gradients(cohort, task.weights, self._draw(cohort))
-        if task.momenta is not None:
-            keep: Any = 1 - self.alpha
-            if task.fresh:
-                keep = updates.new_tensor(~np.isin(task.clients, task.fresh) * keep)[:, None]
-            updates[:, :count].lerp_(task.momenta[:, :count], keep)
-        return updates, losses
+        decay = task.weights * self.weight_decay
+        if task.momenta is None:
+            shares, updates = [1.0], decay.repeat(len(task.clients), 1)
+        elif task.fresh:
+            shares = np.where(np.isin(task.clients, task.fresh), 1, self.alpha).tolist()
+            updates = task.momenta.lerp(decay, decay.new_tensor(shares)[:, None])
+        else:
+            shares, updates = [self.alpha], task.momenta.lerp(decay, self.alpha)
+        if count < len(decay):
+            updates[:, count:] = 0
+        return updates, cohort.add_gradients(updates, task.weights, self._draw(cohort), shares)
 
     def _draw(self, cohort: Cohort) -> list[np.ndarray]:
         clients, round = cohort.clients, cohort.task.round
@@ -108,17 +104,19 @@ class Sgd(Training):
         # Longest first, so that the clients still at work are always the leading rows.
         order = sorted(range(len(plans)), key=lambda row: -lengths[row])
         weights = task.weights.repeat(len(plans), 1)
-        velocity = torch.zeros_like(weights[:, :count])
+        velocity = torch.zeros_like(weights)
         losses = weights.new_zeros(len(plans))
         for step in range(max(lengths)):
             rows = [row for row in order if step < lengths[row]]
             own, moving = weights[: len(rows)], velocity[: len(rows)]
+            moving[:, :count] *= self.momentum
+            moving[:, count:] = 0
+            if self.weight_decay:
+                moving[:, :count].add_(own[:, :count], alpha=self.weight_decay)
             positions = [plans[row][step] for row in rows]
-            gradients = self._gradients(cohort.part(rows), own, positions)
-            torch.add(gradients.rows[:, :count], moving, alpha=self.momentum, out=moving)
-            own[:, :count].sub_(moving, alpha=task.lr)
-            own[:, count:].sub_(gradients.rows[:, count:])
-            losses[: len(rows)] += gradients.losses
+            losses[: len(rows)] += cohort.part(rows).add_gradients(moving, own, positions)
+            own[:, :count].sub_(moving[:, :count], alpha=task.lr)
+            own[:, count:].sub_(moving[:, count:])
         back = np.argsort(order).tolist()
         return weights[back].neg_().add_(task.weights), losses[back] / losses.new_tensor(lengths)
 

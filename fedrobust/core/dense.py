@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
-from fedrobust.core.layout import Entry
 from fedrobust.core.network import Network
 
 
@@ -16,41 +16,40 @@ class DensePass:
     """One pass over `clients x batch` samples, with shared weights or a row for each client."""
 
     def __init__(self, network: Network, weights: Tensor, inputs: Tensor, labels: Tensor) -> None:
-        entries = network.layout.parameters
-        self._size = network.layout.size
-        self._layers: list[tuple[Entry, Entry, Tensor, Tensor]] = []
+        self._layout = network.layout
+        tensors = self._layout.views(weights)
+        self._matrices, self._inputs = tensors[::2], []
         values = network.normalize(inputs).flatten(2)
-        for weight, bias in zip(entries[::2], entries[1::2], strict=True):
-            if self._layers:
-                values = values.relu_()
-            matrix = weight.view(weights)
-            self._layers.append((weight, bias, matrix, values))
-            values = (values @ matrix.mT).add_(bias.view(weights).unsqueeze(-2))
+        for matrix, bias in zip(self._matrices, tensors[1::2], strict=True):
+            self._inputs.append(values.relu_() if self._inputs else values)
+            if weights.ndim == 1:
+                values = linear(values, matrix, bias)
+            else:
+                values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)
         log_probabilities = values.log_softmax(-1)
         targets = labels.unsqueeze(-1)
-        self.losses = log_probabilities.gather(-1, targets).squeeze(-1).neg_()
+        self.log_likelihoods = log_probabilities.gather(-1, targets)
         self._errors = log_probabilities.exp_().scatter_(-1, targets, -1.0, reduce="add")
 
-    def gradients(self, sample_weights: Tensor | float) -> Tensor:
-        """Each client's gradient of its weighted sum of losses."""
-        scale = sample_weights[..., None] if isinstance(sample_weights, Tensor) else sample_weights
-        out = self._errors.new_empty(len(self._errors), self._size)
-        product = torch.mul if self._errors.shape[1] == 1 else torch.bmm
-        for weight, bias, inputs, errors in self._backward(self._errors * scale):
-            product(errors.mT, inputs, out=weight.view(out))
-            torch.sum(errors, 1, out=bias.view(out))
-        return out
+    def add_gradients(self, onto: Tensor, sample_weights: Tensor | float) -> Tensor:
+        """Add to each client's row the gradient of its weighted sum of losses."""
+        targets, single = self._layout.views(onto), self._errors.shape[1] == 1
+        for inputs, errors in self._backward(self._errors * sample_weights):
+            targets.pop().add_(errors.squeeze(1) if single else errors.sum(1))
+            matrix = targets.pop()
+            (matrix.addcmul_ if single else matrix.baddbmm_)(errors.mT, inputs)
+        return onto
 
     def squared_gradient_norms(self) -> Tensor:
         """Per sample. A layer's gradient is an outer product, so its norm is a product of norms."""
         layers = [
-            errors.square().sum(-1) * (inputs.square().sum(-1) + 1)
-            for _, _, inputs, errors in self._backward(self._errors)
+            errors.square().sum(-1) * (torch.linalg.vector_norm(inputs, dim=-1).square_() + 1)
+            for inputs, errors in self._backward(self._errors)
         ]
         return torch.stack(layers).sum(0)
 
-    def _backward(self, errors: Tensor) -> Iterator[tuple[Entry, Entry, Tensor, Tensor]]:
-        for weight, bias, matrix, inputs in reversed(self._layers):
-            yield weight, bias, inputs, errors
-            if weight.start:
-                errors = (errors @ matrix).mul_(inputs.sign())
+    def _backward(self, errors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        for layer in reversed(range(len(self._inputs))):
+            yield self._inputs[layer], errors
+            if layer:
+                errors = (errors @ self._matrices[layer]).mul_(self._inputs[layer].sign())

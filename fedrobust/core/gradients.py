@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from fedrobust.core.data import Samples
 from fedrobust.core.dense import DensePass
 from fedrobust.core.network import Network
 from fedrobust.core.seeds import torch_seeded_from, uniform_rows
@@ -18,23 +19,41 @@ Streams = Sequence[np.random.Generator]
 
 
 class Batch(NamedTuple):
-    """A minibatch for each client. Row k has `counts[k]` real samples, then padding."""
+    """A minibatch for each client. Row k has `counts[k]` real samples, then padding.
+
+    The last `shared` real samples of a row have a mean loss of their own, added to the others'.
+    """
 
     inputs: Tensor
     labels: Tensor
     counts: list[int]
+    shared: int = 0
 
     def part(self, rows: list[int]) -> "Batch":
         counts = [self.counts[row] for row in rows]
-        return Batch(self.inputs[rows, : max(counts)], self.labels[rows, : max(counts)], counts)
+        inputs, labels = self.inputs[rows, : max(counts)], self.labels[rows, : max(counts)]
+        return Batch(inputs, labels, counts, self.shared)
 
-    def sample_weights(self) -> Tensor | float:
-        """Weights that turn each row's sum into its mean over the real samples."""
+    def followed_by(self, samples: Samples) -> "Batch":
+        """One pass over both costs less than a pass over each."""
+        size = len(samples)
+        joined = []
+        for own, more in ((self.inputs, samples.inputs), (self.labels, samples.labels)):
+            joined.append(torch.cat([own, more.expand(len(own), *more.shape)], 1))
+            for row, count in enumerate(self.counts):
+                if count < own.shape[1]:
+                    joined[-1][row, count : count + size] = more
+        return Batch(joined[0], joined[1], [count + size for count in self.counts], size)
+
+    def sample_weights(self, scales: Sequence[float] = (1.0,)) -> Tensor | float:
+        """`clients x samples x 1` weights, which make each row's sum its loss times its scale."""
         width = self.labels.shape[1]
-        if min(self.counts) == width:
-            return 1 / width
-        counts = self.inputs.new_tensor(self.counts)[:, None]
-        return (torch.arange(width, device=counts.device) < counts) / counts
+        if min(self.counts) == width and not self.shared and min(scales) == max(scales):
+            return scales[0] / width
+        ends, places = np.array(self.counts)[:, None], np.arange(width)
+        sizes = np.where(places < ends - self.shared, ends - self.shared, self.shared or 1)
+        weights = (places < ends) * np.array(scales)[:, None] / sizes
+        return torch.from_numpy(weights[..., None]).to(self.inputs)
 
 
 class Gradients(NamedTuple):
@@ -45,48 +64,60 @@ class Gradients(NamedTuple):
 
 
 def cohort_gradients(
-    network: Network, weights: Tensor, batch: Batch, streams: Streams = ()
+    network: Network,
+    weights: Tensor,
+    batch: Batch,
+    streams: Streams = (),
+    onto: Tensor | None = None,
+    scales: Sequence[float] = (1.0,),
 ) -> Gradients:
     """Gradients of each client's mean loss. `weights` is one vector, or a row for each client.
 
     With a stream for each client the model is in training mode, and otherwise in evaluation mode.
+    Each gradient, times the one scale or its own, is added in place to its row of `onto`: at small
+    batches, passes over that matrix are most of a round.
     """
+    if onto is None:
+        onto = weights.new_zeros(len(batch.counts), network.layout.size)
     if network.execution == "dense":
         dense = DensePass(network, weights, batch.inputs, batch.labels)
-        scale = batch.sample_weights()
-        return Gradients(dense.gradients(scale), (dense.losses * scale).sum(1))
+        dense.add_gradients(onto, batch.sample_weights(scales))
+        return Gradients(onto, (dense.log_likelihoods * -batch.sample_weights()).sum((1, 2)))
     uniform = None
     if streams and network.dropout_units:
         uniform = uniform_rows(streams, batch.counts, [network.dropout_units], weights)
     if network.execution == "stacked":
-        return _stacked(network, weights, batch, uniform)
-    return _looped(network, weights, batch, uniform, streams)
+        rows, losses = _stacked(network, weights, batch, uniform)
+        return Gradients(onto.addcmul_(rows, rows.new_tensor(scales)[:, None]), losses)
+    return Gradients(onto, _looped(network, weights, batch, uniform, streams, onto, scales))
 
 
 def gradient_moments(
     network: Network, weights: Tensor, inputs: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The sum of these samples' own gradients, and of their squared norms, in evaluation mode."""
+    total, squares = torch.zeros_like(weights), weights.new_zeros(())
     if network.execution == "dense":
         dense = DensePass(network, weights, inputs[None], labels[None])
-        return dense.gradients(1.0)[0], dense.squared_gradient_norms().sum()
-    total, squares = torch.zeros_like(weights), weights.new_zeros(())
+        return dense.add_gradients(total[None], 1.0)[0], dense.squared_gradient_norms().sum()
     step = max(1, PER_SAMPLE_VALUES // len(weights))
-    execute = _stacked if network.stackable else _looped
+    execute = _stacked if network.stackable else cohort_gradients
     for x, y in zip(inputs.split(step), labels.split(step), strict=True):
-        rows = execute(network, weights, Batch(x[:, None], y[:, None], [1] * len(y)), None).rows
+        rows = execute(network, weights, Batch(x[:, None], y[:, None], [1] * len(y))).rows
         total += rows.sum(0)
         squares += rows.square_().sum()
     return total, squares
 
 
-def _stacked(network: Network, weights: Tensor, batch: Batch, uniform: Tensor | None) -> Gradients:
+def _stacked(
+    network: Network, weights: Tensor, batch: Batch, uniform: Tensor | None = None
+) -> Gradients:
     def loss(
         tensors: dict[str, Tensor], x: Tensor, y: Tensor, scale: Tensor, noise: Tensor | None
     ) -> Tensor:
         return (cross_entropy(network.call(tensors, x, noise), y, reduction="none") * scale).sum()
 
-    scale = weights.new_ones(batch.labels.shape) * batch.sample_weights()
+    scale = _weights_of_samples(batch)
     axes = (0 if weights.ndim == 2 else None, 0, 0, 0, None if uniform is None else 0)
     per_client = torch.vmap(torch.func.grad_and_value(loss), axes)
     parts, losses = per_client(network.tensors(weights), batch.inputs, batch.labels, scale, uniform)
@@ -95,28 +126,38 @@ def _stacked(network: Network, weights: Tensor, batch: Batch, uniform: Tensor | 
     )
 
 
-@torch.enable_grad()
 def _looped(
-    network: Network, weights: Tensor, batch: Batch, uniform: Tensor | None, streams: Streams = ()
-) -> Gradients:
-    layout, clients = network.layout, len(batch.counts)
-    result = Gradients(weights.new_empty(clients, layout.size), weights.new_empty(clients))
+    network: Network,
+    weights: Tensor,
+    batch: Batch,
+    uniform: Tensor | None,
+    streams: Streams,
+    onto: Tensor,
+    scales: Sequence[float],
+) -> Tensor:
+    layout, shares = network.layout, _weights_of_samples(batch)
     may_draw = streams and not network.plain
-    for row, (own, count) in enumerate(zip(weights.expand(clients, -1), batch.counts, strict=True)):
+
+    @torch.enable_grad()
+    def differentiate(row: int) -> Tensor:
+        own, count = weights[row] if weights.ndim == 2 else weights, batch.counts[row]
         tensors = network.tensors(own)
         parameters = [tensors[entry.name].requires_grad_() for entry in layout.parameters]
-        inputs = network.fastest_order(batch.inputs[row, :count])
         noise = None if uniform is None else uniform[row, :count]
         training = bool(streams) and count >= network.min_training_batch
         with torch_seeded_from(streams[row], network.device) if may_draw else nullcontext():
-            logits = network.call(tensors, inputs, noise, training)
-        loss = cross_entropy(logits, batch.labels[row, :count])
-        changes = [
-            *torch.autograd.grad(loss, parameters, materialize_grads=True),
-            *(entry.view(own) - tensors[entry.name].to(own.dtype) for entry in layout.buffers),
-        ]
-        out = result.rows[row]
-        for entry, change in zip(layout.entries, changes, strict=True):
-            entry.view(out).copy_(change)
-        result.losses[row] = loss.detach()
-    return result
+            logits = network.call_alone(tensors, batch.inputs[row, :count], noise, training)
+        losses = cross_entropy(logits, batch.labels[row, :count], reduction="none")
+        loss = losses.to(shares.dtype).dot(shares[row, :count])
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        for target, gradient in zip(layout.views(onto[row]), gradients, strict=False):
+            target.add_(gradient, alpha=scales[row % len(scales)])
+        for entry in layout.buffers:
+            entry.view(onto[row]).add_(entry.view(own) - tensors[entry.name].to(own.dtype))
+        return loss.detach()
+
+    return torch.stack(network.each(differentiate, range(len(onto)), max(batch.counts)))
+
+
+def _weights_of_samples(batch: Batch) -> Tensor:
+    return (batch.inputs.new_ones(*batch.labels.shape, 1) * batch.sample_weights())[..., 0]

@@ -16,10 +16,13 @@ class Normalize(nn.Module):
         super().__init__()
         shape = (-1, *[1] * (sample_axes - 1))
         scale = 1 / torch.tensor(std).view(shape)
+        self._only_scale = scale.item() if len(std) == 1 else None
         self.register_buffer("scale", scale, persistent=False)
         self.register_buffer("shift", -torch.tensor(mean).view(shape) * scale, persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self._only_scale is not None:
+            return torch.add(self.shift, inputs, alpha=self._only_scale)
         return (inputs * self.scale).add_(self.shift)
 
 
@@ -42,5 +45,8 @@ class SeededDropout(nn.Module):
             if not self.training:
                 return values
             uniform = torch.rand(len(values), self.units, device=values.device)
+        return self.dropped(values, uniform)
+
+    def dropped(self, values: Tensor, uniform: Tensor) -> Tensor:
         mask = (uniform >= self.probability).to(values.dtype) / (1 - self.probability)
         return values * mask.view(*mask.shape, *[1] * (values.ndim - 2))

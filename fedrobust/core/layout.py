@@ -50,6 +50,7 @@ class Layout:
             (self.buffers if name in buffers else self.parameters).append(entry)
             self.size = entry.stop
         self.entries = self.parameters + self.buffers
+        self._sizes = [entry.stop - entry.start for entry in self.entries]
         self.parameter_count = self.buffers[0].start if self.buffers else self.size
         wide = any(entry.dtype == torch.float64 for entry in self.entries)
         self.dtype = torch.float64 if wide else torch.float32
@@ -61,6 +62,14 @@ class Layout:
         first = {id(tensor): name for name, tensor in reversed(state.items())}
         aliases = {name: first[id(t)] for name, t in state.items() if first[id(t)] != name}
         return cls(state, {name for name, t in state.items() if not t.requires_grad}, aliases)
+
+    def views(self, flat: Tensor) -> list[Tensor]:
+        """Every entry's `view`, in fewer operations."""
+        parts, clients = flat.split_with_sizes(self._sizes, -1), flat.shape[:-1]
+        return [
+            part if len(entry.shape) == 1 else part.view((*clients, *entry.shape))
+            for entry, part in zip(self.entries, parts, strict=True)
+        ]
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         return torch.cat([state[e.name].detach().reshape(-1).to(self.dtype) for e in self.entries])

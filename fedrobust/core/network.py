@@ -2,20 +2,23 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from fedrobust.core.chain import Chain, can_chain, channels_last
 from fedrobust.core.layers import Normalize, SeededDropout
 from fedrobust.core.layout import Layout
+from fedrobust.core.threads import Done, Item, side_by_side
 
 Execution = Literal["dense", "stacked", "looped"]
 Bounds = tuple[float, float]
 PIXEL_BOUNDS = (0.0, 1.0)
 VALUES_PER_PASS = 400_000
+MIN_SAMPLES_FOR_A_THREAD = 16
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 PLAIN_LAYERS = (
     *(nn.Sequential, nn.Flatten, nn.Linear, nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d, nn.ReLU),
@@ -53,15 +56,18 @@ class Network:
         }
         self.dropout_units = sum(self._dropouts.values())
         self.stackable = self.plain and not self.layout.buffers
+        on_cpu = self.device.type == "cpu"
+        self._chain = Chain(module) if self.stackable and on_cpu and can_chain(module) else None
         self.execution: Execution = "looped"
         if self.stackable and _is_dense_stack(module):
             self.execution = "dense"
-        elif self.stackable and self.device.type != "cpu":
+        elif self.stackable and not on_cpu:
             self.execution = "stacked"
 
     def tensors(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of the parameters, and copies of the buffers, which a training pass may change."""
-        views = {entry.name: entry.view(weights) for entry in self.layout.parameters}
+        pairs = zip(self.layout.parameters, self.layout.views(weights), strict=False)
+        views = {entry.name: view for entry, view in pairs}
         return views | {entry.name: entry.copy(weights) for entry in self.layout.buffers}
 
     def call(
@@ -72,10 +78,7 @@ class Network:
         training: bool = False,
     ) -> Tensor:
         """`uniform` has `dropout_units` numbers a sample, and turns dropout on in either mode."""
-        tensors = dict(tensors)
-        if uniform is not None:
-            parts = uniform.split(list(self._dropouts.values()), -1)
-            tensors.update(zip(self._dropouts, parts, strict=True))
+        tensors = self._with_dropout(tensors, uniform)
         was_training = self.module.training
         if was_training != training:
             self.module.train(training)
@@ -85,15 +88,36 @@ class Network:
             if was_training != training:
                 self.module.train(was_training)
 
-    def fastest_order(self, inputs: Tensor) -> Tensor:
-        """Convolutions and pooling are fastest with channels last in memory."""
-        if self.plain and self.execution != "dense" and inputs.ndim == 4:
-            return torch.empty_like(inputs, memory_format=torch.channels_last).copy_(inputs)
-        return inputs
+    def call_alone(
+        self,
+        tensors: Mapping[str, Tensor],
+        inputs: Tensor,
+        uniform: Tensor | None = None,
+        training: bool = False,
+    ) -> Tensor:
+        """`call` by the fastest means, none of which `vmap` can follow."""
+        if self._chain:
+            return self._chain(self._with_dropout(tensors, uniform), self.normalize(inputs))
+        if self.plain and self.execution != "dense":
+            inputs = channels_last(inputs)
+        return self.call(tensors, inputs, uniform, training)
+
+    def each(self, work: Callable[[Item], Done], items: Sequence[Item], samples: int) -> list[Done]:
+        """Independent passes over `samples` each, side by side if threads can share the model."""
+        worthwhile = self._chain and samples >= MIN_SAMPLES_FOR_A_THREAD
+        return side_by_side(work, items) if worthwhile else list(map(work, items))
+
+    def _with_dropout(
+        self, tensors: Mapping[str, Tensor], uniform: Tensor | None
+    ) -> dict[str, Tensor]:
+        if uniform is None:
+            return dict(tensors)
+        parts = uniform.split(list(self._dropouts.values()), -1)
+        return {**tensors, **dict(zip(self._dropouts, parts, strict=True))}
 
     def logits(self, weights: Tensor, inputs: Tensor, uniform: Tensor | None = None) -> Tensor:
         """Predictions in evaluation mode."""
-        return self.call(self.tensors(weights), self.fastest_order(inputs), uniform)
+        return self.call_alone(self.tensors(weights), inputs, uniform)
 
     def cohort_logits(
         self, weights: Tensor, inputs: Tensor, uniform: Tensor | None = None

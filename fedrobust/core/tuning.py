@@ -8,6 +8,8 @@ from functools import cache
 import torch
 from threadpoolctl import ThreadpoolController
 
+LARGEST_REUSED_BYTES = 31 << 20
+
 
 @cache
 def _numpy_blas() -> ThreadpoolController:
@@ -15,10 +17,16 @@ def _numpy_blas() -> ThreadpoolController:
     return ThreadpoolController().select(threading_layer="pthreads")
 
 
+def _keep_freed_memory() -> None:
+    """glibc reuses freed blocks up to the largest that it has seen, and maps larger ones afresh."""
+    torch.empty(LARGEST_REUSED_BYTES, dtype=torch.uint8)
+
+
 @contextmanager
 def tuned(single_thread: bool) -> Iterator[None]:
     """Also flushes denormals: a dead unit's momentum decays into them, and many CPUs then crawl."""
     was_flushing, threads = sys.float_info.min / 2 == 0, torch.get_num_threads()
+    _keep_freed_memory()
     torch.set_flush_denormal(True)
     torch.set_num_threads(1 if single_thread else threads)
     try:

@@ -1,0 +1,71 @@
+"""Runs a plain stack of layers straight from its tensors.
+
+Unlike `functional_call` it never touches the module, so it is quicker and threads can share it.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from fedrobust.core.layers import SeededDropout
+from fedrobust.core.pooled_convolution import can_fuse, pooled_convolution
+
+Tensors = Mapping[str, Tensor]
+Step = Callable[[Tensors, Tensor], Tensor]
+
+
+class Chain:
+    def __init__(self, module: nn.Module) -> None:
+        leaves = [
+            (f"{name}." if name else "", layer)
+            for name, layer in module.named_modules(remove_duplicate=False)
+            if not isinstance(layer, nn.Sequential)
+        ]
+        self._steps: list[Step] = []
+        while leaves:
+            prefix, layer = leaves.pop(0)
+            if leaves and can_fuse(layer, leaves[0][1]):
+                self._steps.append(partial(_pooled, prefix, layer))
+                del leaves[0]
+            else:
+                self._steps.append(partial(_single, prefix, layer))
+
+    def __call__(self, tensors: Tensors, values: Tensor) -> Tensor:
+        for step in self._steps:
+            values = step(tensors, values)
+        return values
+
+
+def _pooled(prefix: str, layer: nn.Module, tensors: Tensors, values: Tensor) -> Tensor:
+    weight, bias = tensors[f"{prefix}weight"], tensors[f"{prefix}bias"]
+    return pooled_convolution(values, weight, bias, layer.padding)
+
+
+def _single(prefix: str, layer: nn.Module, tensors: Tensors, values: Tensor) -> Tensor:
+    if isinstance(layer, nn.Linear):
+        return linear(values, tensors[f"{prefix}weight"], tensors.get(f"{prefix}bias"))
+    if isinstance(layer, nn.Conv2d):
+        weight, bias = tensors[f"{prefix}weight"], tensors.get(f"{prefix}bias")
+        return layer._conv_forward(channels_last(values), weight, bias)
+    if isinstance(layer, SeededDropout):
+        uniform = tensors.get(f"{prefix}uniform")
+        return values if uniform is None else layer.dropped(values, uniform)
+    return layer.forward(values)
+
+
+def channels_last(values: Tensor) -> Tensor:
+    """The memory order in which convolution libraries and pooling are fastest."""
+    if values.ndim != 4 or values.stride(1) == 1:
+        return values
+    return torch.empty_like(values, memory_format=torch.channels_last).copy_(values)
+
+
+def can_chain(module: nn.Module) -> bool:
+    """Whether no layer or tensor of this plain model is used twice, and none has a hook."""
+    layers = [layer for _, layer in module.named_modules(remove_duplicate=False)]
+    hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in layers)
+    untied = len(list(module.parameters())) == len(module.state_dict())
+    return untied and not hooked and len(set(layers)) == len(layers)

@@ -1,0 +1,27 @@
+"""Shares independent pieces of work between the cores."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+# Python between the operations runs one thread at a time, so more would only queue.
+MAX_THREADS = 8
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+
+
+def side_by_side(work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done]:
+    """A core for each piece beats all cores on each operation, when operations are small."""
+    threads = torch.get_num_threads()
+    if min(threads, len(items)) == 1:
+        return list(map(work, items))
+    torch.set_num_threads(1)
+    pool = ThreadPoolExecutor(min(threads, MAX_THREADS))
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from clients.augmentation import DRAWS_PER_IMAGE
+from clients.minibatches import Minibatch
 from fedrobust.core.data import Samples
 from fedrobust.core.evasion import GradientEvasion, error_log_odds
 from fedrobust.core.exchange import Replies, Task
@@ -44,15 +45,15 @@ class Cohort:
         self,
         onto: Tensor,
         weights: Tensor,
-        positions: Sequence[np.ndarray],
+        minibatch: Minibatch,
         scales: Sequence[float] = (1.0,),
     ) -> Tensor:
         """Add the scaled gradients of one step's objective, a sum of mean losses, and return it.
 
-        They are over the samples at `positions` in each client's data, over the server's shared
+        They are over each client's minibatch, over the server's shared
         examples, and for a client with an adversary over its perturbed copy of those samples.
         """
-        batch = self._batch(positions)
+        batch = self._altered(minibatch)
         first, *others = (self._pass(weights, b, onto, scales) for b in self._with_shared(batch))
         losses = sum(others, first)
         for adversary in dict.fromkeys(filter(None, (c.adversary for c in self.clients))):
@@ -78,19 +79,16 @@ class Cohort:
         streams = () if self.network.execution == "dense" else self.streams
         return cohort_gradients(self.network, weights, batch, streams, onto, scales).losses
 
-    def _batch(self, positions: Sequence[np.ndarray]) -> Batch:
-        counts = [len(own) for own in positions]
-        indices = np.zeros((len(counts), max(counts)), np.int64)
-        for row, (client, own) in enumerate(zip(self.clients, positions, strict=True)):
-            indices[row, : len(own)] = client.indices[own]
-        drawn = self.setup.samples[indices.ravel()]
-        inputs = drawn.inputs.view(*indices.shape, *self.network.shape)
-        labels = drawn.labels.view(indices.shape)
-        for row, (client, own) in enumerate(zip(self.clients, positions, strict=True)):
+    def _altered(self, minibatch: Minibatch) -> Batch:
+        """Poisoned, then augmented."""
+        positions, (inputs, labels, counts, _) = minibatch
+        for row, client in enumerate(self.clients):
             if client.poisons(self.task.round):
+                own = positions[row]
                 real = Samples(inputs[row, : len(own)], labels[row, : len(own)])
                 poisoned = client.poison(real, own, self.task.weights)
-                real.stored.copy_(poisoned.inputs)
+                if poisoned.stored is not real.stored:
+                    real.stored.copy_(poisoned.inputs)
                 real.labels.copy_(poisoned.labels)
         for augmentation in self.setup.training.augment:
             uniform = uniform_rows(self.streams, counts, [DRAWS_PER_IMAGE], inputs).flatten(0, 1)

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor
 
 from clients.attack import Attack
+from fedrobust.core.constants import constant
 from fedrobust.core.data import Samples
 from fedrobust.core.errors import InputError
 from fedrobust.core.exchange import Replies
@@ -54,7 +55,8 @@ class StaticFlip(DataAttack):
     name = "static-flip"
 
     def poison(self, samples: Samples, victim: Victim) -> Samples:
-        return Samples(samples.stored, len(victim.classes) - 1 - samples.labels)
+        last = constant(len(victim.classes) - 1, samples.labels.dtype)
+        return Samples(samples.stored, last - samples.labels)
 
 
 class DynamicFlip(DataAttack):

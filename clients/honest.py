@@ -8,6 +8,7 @@ from flwr.common import NDArrays, Scalar
 from torch import Tensor
 
 from clients.cohort import Cohort
+from clients.minibatches import UniformMinibatches
 from clients.training import Training
 from fedrobust.core.data import Samples
 from fedrobust.core.evasion import GradientEvasion
@@ -41,13 +42,14 @@ class HonestClient(NumPyClient):
     def __init__(self, client_id: int, indices: np.ndarray, setup: ClientSetup) -> None:
         self.id, self.indices, self.setup = client_id, indices, setup
         self.size = len(indices)
+        self.minibatches = UniformMinibatches()
         self._draws: dict[str, RoundDraws] = {}
 
     def poisons(self, round: int) -> bool:
         """Whether this round's batches pass through `poison`: one fresh coin a round."""
         if self.poison_probability in (0, 1):
             return bool(self.poison_probability)
-        return bool(self.draws("poison coin", 1, round)[0] < self.poison_probability)
+        return bool(self.draws("poison coin", 1).onward(round)[0, 0] < self.poison_probability)
 
     def poison(self, samples: Samples, positions: np.ndarray, weights: Tensor) -> Samples:
         """What to train on in place of the samples at `positions` in this client's data.
@@ -56,11 +58,11 @@ class HonestClient(NumPyClient):
         """
         return samples
 
-    def draws(self, purpose: str, width: int, round: int) -> np.ndarray:
-        """This client's `width` uniform numbers for a purpose and a round."""
+    def draws(self, purpose: str, width: int) -> RoundDraws:
+        """This client's `width` uniform numbers a round, for a purpose."""
         if purpose not in self._draws:
             self._draws[purpose] = RoundDraws(self.setup.seed, purpose, self.id, width)
-        return self._draws[purpose].at(round)
+        return self._draws[purpose]
 
     def get_parameters(self, config: dict[str, Scalar]) -> NDArrays:
         return [self.setup.network.initial_weights.cpu().numpy().copy()]

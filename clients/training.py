@@ -9,7 +9,9 @@ from torch import Tensor
 
 from clients.augmentation import Augmentation
 from clients.cohort import Cohort
+from clients.minibatches import Minibatch, gather
 from clients.schedules import Constant, Schedule
+from fedrobust.core.constants import constant
 from fedrobust.core.evasion import Evasion, GradientEvasion
 from fedrobust.core.settings import (
     Component,
@@ -67,7 +69,7 @@ class Momentum(Training):
 
     def updates(self, cohort: Cohort) -> tuple[Tensor, Tensor]:
         task, count = cohort.task, cohort.network.layout.parameter_count
-        decay = task.weights * self.weight_decay
+        decay = task.weights * constant(self.weight_decay, task.weights.dtype)
         if task.momenta is None:
             shares, updates = [1.0], decay.repeat(len(task.clients), 1)
         elif task.fresh:
@@ -75,16 +77,15 @@ class Momentum(Training):
             updates = task.momenta.lerp(decay, decay.new_tensor(shares)[:, None])
         else:
             shares, updates = [self.alpha], task.momenta.lerp(decay, self.alpha)
-        if count < len(decay):
+        if cohort.network.layout.buffers:
             updates[:, count:] = 0
         return updates, cohort.add_gradients(updates, task.weights, self._draw(cohort), shares)
 
-    def _draw(self, cohort: Cohort) -> list[np.ndarray]:
-        clients, round = cohort.clients, cohort.task.round
+    def _draw(self, cohort: Cohort) -> Minibatch:
+        clients = cohort.clients
         if self.batch_size == "full":
-            return [np.arange(client.size) for client in clients]
-        draws = np.array([client.draws("batch", self.batch_size, round) for client in clients])
-        return list((draws * [[client.size] for client in clients]).astype(np.int64))
+            return gather(clients, [np.arange(client.size) for client in clients])
+        return clients[0].minibatches.at(cohort.task.round, clients, self.batch_size)
 
 
 class Sgd(Training):
@@ -113,8 +114,9 @@ class Sgd(Training):
             moving[:, count:] = 0
             if self.weight_decay:
                 moving[:, :count].add_(own[:, :count], alpha=self.weight_decay)
-            positions = [plans[row][step] for row in rows]
-            losses[: len(rows)] += cohort.part(rows).add_gradients(moving, own, positions)
+            part = cohort.part(rows)
+            minibatch = gather(part.clients, [plans[row][step] for row in rows])
+            losses[: len(rows)] += part.add_gradients(moving, own, minibatch)
             own[:, :count].sub_(moving[:, :count], alpha=task.lr)
             own[:, count:].sub_(moving[:, count:])
         back = np.argsort(order).tolist()

@@ -25,19 +25,20 @@ class Trust:
 
     def __init__(self, client_count: int, attackers: Collection[int]) -> None:
         self._attackers = list(attackers)
-        self._totals = np.zeros((3, client_count))
+        self._totals = [[0.0] * client_count for _ in range(3)]
 
     def add(self, weights: Mapping[int, float]) -> None:
-        if weights:
-            judged, trust, distrusted = self._totals
-            clients, values = np.array(list(weights)), np.array(list(weights.values()))
-            judged[clients] += 1
-            trust[clients] += values / (values.max() or 1)
-            distrusted[clients] += values * len(values) < DISTRUSTED_BELOW * (values.sum() or 1)
+        judged, trust, distrusted = self._totals
+        largest = max(weights.values(), default=0) or 1
+        fair = DISTRUSTED_BELOW * (sum(weights.values()) or 1)
+        for client, weight in weights.items():
+            judged[client] += 1
+            trust[client] += weight / largest
+            distrusted[client] += weight * len(weights) < fair
 
     def detection(self) -> dict[str, float | None]:
         """Of distrust as a test for attackers, over all clients and rounds so far."""
-        judged, _, distrusted = self._totals
+        judged, _, distrusted = np.array(self._totals)
         caught, attacked = distrusted[self._attackers].sum(), judged[self._attackers].sum()
         return {
             "precision": caught / distrusted.sum() if attacked and distrusted.any() else None,
@@ -51,7 +52,7 @@ class Trust:
         return {"trust": means, **self.detection()}
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"totals": torch.from_numpy(self._totals)}
+        return {"totals": torch.tensor(self._totals, dtype=torch.float64)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self._totals = state["totals"].cpu().numpy().copy()
+        self._totals = state["totals"].tolist()

@@ -61,7 +61,7 @@ def matching(arrays: Mapping[str, object], expected: Mapping[str, np.ndarray]) -
 
 def all_finite(values: Tensor) -> bool:
     """A sum is the cheapest pass that any NaN or infinity spoils, but so does an overflow."""
-    return math.isfinite(values.sum()) or bool(values.isfinite().all())
+    return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
 
 
 def finite_only(replies: Replies) -> Replies:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedrobust.core.constants import constant
 from fedrobust.core.seeds import stream
 
 TEST_SHARE = 0.2
@@ -46,7 +47,9 @@ class Samples:
 
     @property
     def inputs(self) -> Tensor:
-        return self.stored.float().div_(255) if self.stored.dtype == torch.uint8 else self.stored
+        if self.stored.dtype != torch.uint8:
+            return self.stored
+        return self.stored.float().div_(constant(255, torch.float32))
 
     def to(self, device: torch.device) -> "Samples":
         return Samples(self.stored.to(device), self.labels.to(device))

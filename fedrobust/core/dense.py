@@ -31,7 +31,7 @@ class DensePass:
         self.log_likelihoods = log_probabilities.gather(-1, targets)
         self._errors = log_probabilities.exp_().scatter_(-1, targets, -1.0, reduce="add")
 
-    def add_gradients(self, onto: Tensor, sample_weights: Tensor | float) -> Tensor:
+    def add_gradients(self, onto: Tensor, sample_weights: Tensor) -> Tensor:
         """Add to each client's row the gradient of its weighted sum of losses."""
         targets, single = self._layout.views(onto), self._errors.shape[1] == 1
         for inputs, errors in self._backward(self._errors * sample_weights):
@@ -52,4 +52,4 @@ class DensePass:
         for layer in reversed(range(len(self._inputs))):
             yield self._inputs[layer], errors
             if layer:
-                errors = (errors @ self._matrices[layer]).mul_(self._inputs[layer].sign())
+                errors = errors.matmul(self._matrices[layer]).mul_(self._inputs[layer].sign())

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from fedrobust.core.constants import constant
 from fedrobust.core.data import Samples
 from fedrobust.core.dense import DensePass
 from fedrobust.core.network import Network
@@ -45,11 +46,11 @@ class Batch(NamedTuple):
                     joined[-1][row, count : count + size] = more
         return Batch(joined[0], joined[1], [count + size for count in self.counts], size)
 
-    def sample_weights(self, scales: Sequence[float] = (1.0,)) -> Tensor | float:
+    def sample_weights(self, scales: Sequence[float] = (1.0,)) -> Tensor:
         """`clients x samples x 1` weights, which make each row's sum its loss times its scale."""
         width = self.labels.shape[1]
         if min(self.counts) == width and not self.shared and min(scales) == max(scales):
-            return scales[0] / width
+            return constant(scales[0] / width, self.inputs.dtype)
         ends, places = np.array(self.counts)[:, None], np.arange(width)
         sizes = np.where(places < ends - self.shared, ends - self.shared, self.shared or 1)
         weights = (places < ends) * np.array(scales)[:, None] / sizes
@@ -82,7 +83,7 @@ def cohort_gradients(
     if network.execution == "dense":
         dense = DensePass(network, weights, batch.inputs, batch.labels)
         dense.add_gradients(onto, batch.sample_weights(scales))
-        return Gradients(onto, (dense.log_likelihoods * -batch.sample_weights()).sum((1, 2)))
+        return Gradients(onto, (dense.log_likelihoods * batch.sample_weights([-1])).sum((1, 2)))
     uniform = None
     if streams and network.dropout_units:
         uniform = uniform_rows(streams, batch.counts, [network.dropout_units], weights)
@@ -99,7 +100,9 @@ def gradient_moments(
     total, squares = torch.zeros_like(weights), weights.new_zeros(())
     if network.execution == "dense":
         dense = DensePass(network, weights, inputs[None], labels[None])
-        return dense.add_gradients(total[None], 1.0)[0], dense.squared_gradient_norms().sum()
+        return dense.add_gradients(total[None], constant(1, total.dtype))[
+            0
+        ], dense.squared_gradient_norms().sum()
     step = max(1, PER_SAMPLE_VALUES // len(weights))
     execute = _stacked if network.stackable else cohort_gradients
     for x, y in zip(inputs.split(step), labels.split(step), strict=True):

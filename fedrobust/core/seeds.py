@@ -28,12 +28,13 @@ class RoundDraws:
         self._block = -1
         self._draws = np.empty(0)
 
-    def at(self, round: int) -> np.ndarray:
+    def onward(self, round: int) -> np.ndarray:
+        """A row for this round, and for each later one in its block."""
         block, row = divmod(round, self._shape[0])
         if block != self._block:
             source = stream(self._seed, self._purpose, block, self._client)
             self._block, self._draws = block, source.random(self._shape)
-        return self._draws[row]
+        return self._draws[row:]
 
 
 @contextmanager

@@ -105,8 +105,8 @@ def test_a_client_with_3_samples_trains_on_batches_of_32(name):
 def test_a_rounds_draws_do_not_depend_on_the_rounds_before():
     draws = RoundDraws(0, "batch", 3, 8)
     skipping = copy.deepcopy(draws)
-    every = np.array([draws.at(round) for round in range(1000)])
-    np.testing.assert_array_equal([skipping.at(700), skipping.at(2)], every[[700, 2]])
+    every = np.array([draws.onward(round)[0] for round in range(1000)])
+    np.testing.assert_array_equal([skipping.onward(r)[0] for r in (700, 2)], every[[700, 2]])
     assert len(np.unique(every)) == every.size
     assert every.mean() == pytest.approx(0.5, abs=0.02)
 

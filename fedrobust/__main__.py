@@ -1,3 +1,3 @@
-from fedrobust.cli import app
+from fedrobust.cli import launch
 
-app(prog_name="fedrobust")
+launch()

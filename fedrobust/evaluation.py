@@ -13,14 +13,20 @@ from fedrobust.core.evasion import AutoAttack, Evasion, GradientEvasion, error_l
 from fedrobust.core.network import PIXEL_BOUNDS, Bounds, Network
 from fedrobust.core.seeds import stream
 
+PASSES_AT_ONCE = 32
+
 
 class Classifier(NamedTuple):
     network: Network
     weights: Tensor
 
     def logits(self, samples: Samples) -> Tensor:
-        parts = samples.chunks(self.network.samples_per_pass)
-        return torch.cat([self.network.logits(self.weights, part.inputs) for part in parts])
+        network, size = self.network, self.network.samples_per_pass
+
+        def predict(part: Samples) -> Tensor:
+            return network.logits(self.weights, part.inputs)
+
+        return torch.cat(network.each(predict, list(samples.chunks(size)), size))
 
     def is_right(self, samples: Samples) -> Tensor:
         return _is_right(self.logits(samples), samples.labels)
@@ -72,7 +78,7 @@ def robust_accuracy(
             break
         noise = stream(seed, "evasion", attempt)
         craft = partial(_examples, source or model, attack, noise, bounds, source is None)
-        parts = standing.chunks(model.network.samples_per_pass)
+        parts = standing.chunks(PASSES_AT_ONCE * model.network.samples_per_pass)
         standing = standing.where(torch.cat([model.is_right(craft(part)) for part in parts]))
     return len(standing) / len(test)
 
@@ -86,18 +92,24 @@ def _examples(
     samples: Samples,
 ) -> Samples:
     """A transfer never stops early: what barely fools one model seldom fools another."""
-    clean, labels = samples.inputs, samples.labels
+    network, size = model.network, model.network.samples_per_pass
+    parts = list(samples.chunks(size))
     if isinstance(attack, AutoAttack):
-        module = model.network.as_module(model.weights)
-        return Samples(attack.examples(module, clean, labels, noise), labels)
+        module = network.as_module(model.weights)
+        made = [attack.examples(module, part.inputs, part.labels, noise) for part in parts]
+        return Samples(torch.cat(made), samples.labels)
     assert isinstance(attack, GradientEvasion)
+    starts = [noise.random(part.stored.shape, np.float32) for part in parts]
 
-    def objective(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        logits = model.network.logits(model.weights, points)
-        fooled = logits.argmax(1) != labels[rows] if stop_when_fooled else None
-        return error_log_odds(logits, labels[rows]), fooled
+    def perturbed(index: int) -> Tensor:
+        clean, labels = parts[index].inputs, parts[index].labels
 
-    def uniform() -> Tensor:
-        return torch.from_numpy(noise.random(clean.shape, np.float32)).to(clean)
+        def objective(points: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+            logits = network.logits(model.weights, points)
+            fooled = logits.argmax(1) != labels[rows] if stop_when_fooled else None
+            return error_log_odds(logits, labels[rows]), fooled
 
-    return Samples(attack.perturb(objective, clean, uniform, bounds), labels)
+        uniform = torch.from_numpy(starts[index]).to(clean)
+        return attack.perturb(objective, clean, lambda: uniform, bounds)
+
+    return Samples(torch.cat(network.each(perturbed, range(len(parts)), size)), samples.labels)

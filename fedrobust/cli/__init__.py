@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` does not load torch."""
 
+import gc
 import json
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+FIRST_COLLECTION_AFTER = 200_000
 
 app.add_typer(deployment.app)
 
@@ -145,3 +148,12 @@ def schema() -> None:
     from fedrobust.manifest.json_schema import manifest_schema
 
     typer.echo(json.dumps(manifest_schema(), indent=2))
+
+
+def launch() -> None:
+    """Collecting among torch's objects, on import and at exit, is a third of a short command."""
+    gc.set_threshold(FIRST_COLLECTION_AFTER)
+    try:
+        app(prog_name="fedrobust")
+    finally:
+        gc.freeze()

@@ -13,6 +13,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from fedrobust.core.data import Dataset, Samples
+from fedrobust.core.decoded import keep_decoded, read_decoded
 from fedrobust.core.errors import InputError
 from fedrobust.core.settings import Component
 
@@ -26,7 +27,18 @@ def data_folder() -> Path:
 
 class NamedData(Component):
     def load(self) -> Dataset:
+        copy = data_folder() / "decoded" / f"{self.name}.safetensors"
+        if (dataset := read_decoded(copy)) is None:
+            dataset = self._decode()
+            keep_decoded(copy, dataset, self._sources())
+        return dataset
+
+    def _decode(self) -> Dataset:
         raise NotImplementedError
+
+    def _sources(self) -> list[Path]:
+        """The files whose change would change the data."""
+        return []
 
 
 class Digits(NamedData):
@@ -34,7 +46,7 @@ class Digits(NamedData):
 
     name = "digits"
 
-    def load(self) -> Dataset:
+    def _decode(self) -> Dataset:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
@@ -73,7 +85,13 @@ class Files:
 class TorchvisionData(NamedData):
     loader: ClassVar[str]
 
-    def load(self) -> Dataset:
+    def _sources(self) -> list[Path]:
+        from torchvision import datasets
+
+        files = self._files(getattr(datasets, self.loader), data_folder())
+        return [files.folder / name for name in files.unpacked]
+
+    def _decode(self) -> Dataset:
         from torchvision import datasets
 
         loader, root = getattr(datasets, self.loader), data_folder()

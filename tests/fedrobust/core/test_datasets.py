@@ -178,3 +178,21 @@ def test_the_advice_on_a_truncated_unpacked_file_works_offline(source, archives,
     for name in names.split(", "):
         Path(folder, name).unlink()
     assert source.load().checksum == whole.checksum
+
+
+def test_the_decoded_copy_serves_only_while_it_is_whole_and_current(monkeypatch):
+    origin, decodings, decode = Path("origin"), [], Digits._decode
+    origin.write_text("a")
+    monkeypatch.setattr(Digits, "_sources", lambda self: [origin])
+    monkeypatch.setattr(Digits, "_decode", lambda self: decodings.append(1) or decode(self))
+    first, second = Digits().load(), Digits().load()
+    assert (second.checksum, second.classes, len(decodings)) == (first.checksum, first.classes, 1)
+    copy = data_folder() / "decoded/digits.safetensors"
+    faults = [
+        lambda: origin.write_text("changed"),
+        lambda: copy.write_bytes(copy.read_bytes()[:-9] + b"\xff" * 9),
+        lambda: copy.write_bytes(copy.read_bytes()[:100]),
+    ]
+    for count, fault in enumerate(faults, 2):
+        fault()
+        assert (Digits().load().checksum, len(decodings)) == (first.checksum, count)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from fedrobust.core.data import Samples
 from fedrobust.core.gradients import Batch, cohort_gradients, gradient_moments
 from fedrobust.core.layers import Normalize
 from fedrobust.core.models import Model
@@ -83,3 +84,30 @@ def test_moments_equal_one_sample_at_a_time(name):
     total, squares = gradient_moments(network, weights, inputs, labels)
     torch.testing.assert_close(total[: each.shape[1]], each.sum(0))
     torch.testing.assert_close(squares, each.square().sum())
+
+
+@pytest.mark.parametrize(
+    ("name", "execution"), [("mlp", "dense"), ("small-cnn", "looped"), ("small-cnn", "stacked")]
+)
+def test_shared_samples_and_scales_add_onto_each_row(name, execution):
+    network, batch, extra = network_of(name, execution), batch_of([2, 4]), batch_of([3])
+    weights, shared = network.initial_weights, Samples(extra.inputs[0], extra.labels[0])
+    onto, scales = torch.ones(2, len(weights)).double(), [0.5, 2.0]
+    _, losses = cohort_gradients(network, weights, batch.followed_by(shared), (), onto, scales)
+    common = by_autograd(network, weights, shared.inputs, shared.labels)
+    for row, count in enumerate(batch.counts):
+        own = by_autograd(network, weights, batch.inputs[row, :count], batch.labels[row, :count])
+        expected = 1 + scales[row] * (own[0] + common[0]), own[1] + common[1]
+        torch.testing.assert_close((onto[row], losses[row]), expected)
+
+
+def test_clients_side_by_side_equal_one_after_another():
+    network, batch, threads = network_of("small-cnn"), batch_of([16] * 5), torch.get_num_threads()
+    results = []
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        streams = [stream(0, "a", client=client) for client in range(5)]
+        results.append(cohort_gradients(network, network.initial_weights, batch, streams).rows)
+        assert torch.get_num_threads() == count
+    torch.set_num_threads(threads)
+    assert torch.equal(*results)

@@ -1,0 +1,184 @@
+"""What each client holds, how it labels, and how far it was trusted."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+
+from fedrobust.reporting.figures.canvas import Canvas, Picture, left_out, spread, thinned, wrapped
+from fedrobust.reporting.figures.curves import label_rounds
+from fedrobust.reporting.figures.palette import Look
+from fedrobust.reporting.grid import Grid
+from fedrobust.reporting.label_errors import LEAST_SHARE, confusions, label_errors
+from fedrobust.reporting.run import Run
+from fedrobust.run_files import TRUST
+
+MOST_PANELS = 6
+MOST_CLIENTS_AUDITED = 15
+MOST_CLASSES_NAMED = 12
+TRUST_COLUMNS = 200
+ATTACKER = Look("attacker", "#000000", "<", "")
+SHADES = colormaps["cividis_r"].with_extremes(bad="white")
+SHARES = colormaps["Blues"].with_extremes(bad="#e0e0e0")
+
+
+def class_split(grid: Grid) -> Iterator[Picture]:
+    splits: dict[str, Run] = {}
+    conditions: dict[str, list[tuple[str, ...]]] = {}
+    for condition in grid.trials:
+        runs = grid.runs_of(grid.contestants, [condition])
+        if run := next((run for run in runs if run.summary.get("class_counts")), None):
+            key = repr(run.summary["class_counts"])
+            splits.setdefault(key, run)
+            conditions.setdefault(key, []).append(condition)
+    if not (shown := spread(list(splits), MOST_PANELS)):
+        return
+    titles = []
+    for key in shown:
+        columns = enumerate(zip(*conditions[key], strict=True))
+        varied = [place for place, labels in columns if len(set(labels)) > 1]
+        titles.append(grid.condition_name(conditions[key][0], without=varied))
+    runs = [splits[key] for key in shown]
+    canvas = _client_canvas(titles, runs)
+    most = max(np.max(run.summary["class_counts"]) for run in runs)
+    for panel, run in zip(canvas.panels, runs, strict=True):
+        image = panel.imshow(run.summary["class_counts"], SHARES, aspect="auto", vmin=0, vmax=most)
+        _name_classes(panel.xaxis, run.classes)
+    _finish(canvas, runs, image, "class", "samples")
+    yield canvas.picture(
+        "class split",
+        "The class split",
+        "Training samples by client and true class.",
+        "Of one seed." * (len(grid.seeds) > 1),
+        left_out(len(shown), len(splits), "splits"),
+    )
+
+
+def trust(grid: Grid) -> Iterator[Picture]:
+    """Only the runs that are drawn have their trust log read: it is a line a round."""
+    judged = {}
+    for condition in grid.trials:
+        for defence in grid.contestants:
+            if run := next(filter(_tells_clients_apart, grid.cell(defence, condition)), None):
+                judged[defence, condition] = run
+    if not judged:
+        return
+    defences = list(dict.fromkeys(defence for defence, _ in judged))
+    conditions = list(dict.fromkeys(condition for _, condition in judged))
+    conditions = thinned(conditions, max(1, MOST_PANELS // len(defences)))
+    cells = spread([cell for cell in judged if cell[1] in conditions], MOST_PANELS)
+    logs = {cell: rows for cell in cells if (rows := judged[cell].rows(TRUST))}
+    if not logs:
+        return
+    runs = [judged[cell] for cell in logs]
+    canvas = _client_canvas([grid.cell_name(*cell) for cell in logs], runs)
+    for panel, run, rows in zip(canvas.panels, runs, logs.values(), strict=True):
+        clients, rounds = len(run.summary["trust"]), rows[-1]["round"]
+        image = panel.imshow(trust_over_time(rows, clients), SHADES, aspect="auto", vmin=0, vmax=1)
+        image.set_extent((0.5, rounds + 0.5, clients - 0.5, -0.5))
+        label_rounds(panel)
+    _finish(canvas, runs, image, "round", "trust")
+    yield canvas.picture(
+        "trust",
+        "Client trust over time",
+        "A client's weight, as a share of the round's largest. White: it had no part in the round.",
+        "Of one seed." * (len(grid.seeds) > 1),
+        left_out(len(logs), len(judged), "settings in which the rule told clients apart"),
+    )
+
+
+def trust_over_time(rows: Sequence[dict], client_count: int) -> np.ndarray:
+    """Client x stretch of rounds: the mean share of the largest weight, or NaN if absent."""
+    sizes = np.array([len(row["clients"]) for row in rows])
+    clients = np.fromiter(chain.from_iterable(row["clients"] for row in rows), int)
+    weights = np.fromiter(chain.from_iterable(row["weights"] for row in rows), float)
+    largest = np.maximum.reduceat(weights, sizes.cumsum() - sizes).repeat(sizes)
+    rounds = np.array([row["round"] for row in rows])
+    # Wide enough that a sampled client usually has a round in each stretch.
+    stretch = 1 if sizes.max() == client_count else 2 * client_count / sizes.mean()
+    columns = min(TRUST_COLUMNS, math.ceil(rounds[-1] / stretch))
+    cells = clients * columns + ((rounds - 1) * columns // rounds[-1]).repeat(sizes)
+    totals = np.bincount(cells, weights / np.where(largest > 0, largest, 1), client_count * columns)
+    counts = np.bincount(cells, minlength=len(totals))
+    return (totals / np.where(counts > 0, counts, np.nan)).reshape(client_count, columns)
+
+
+def _tells_clients_apart(run: Run) -> bool:
+    return len(set(run.summary.get("trust") or []) - {None}) > 1
+
+
+def label_confusion(grid: Grid) -> Iterator[Picture]:
+    """Of the run with the most suspects, which come first if there are too many clients."""
+    audited = {
+        run: cell for cell, runs in grid.cells.items() for run in runs.values() if confusions(run)
+    }
+    if not audited:
+        return
+    run = max(audited, key=lambda run: len(label_errors(run)))
+    matrices, suspects = confusions(run), label_errors(run)
+    shown = sorted(sorted(matrices, key=lambda c: c not in suspects)[:MOST_CLIENTS_AUDITED])
+    titles = [f"client {client}{': mislabels' * (client in suspects)}" for client in shown]
+    canvas = Canvas(titles, 5 if len(shown) > 6 else 3, (1.9, 1.3 if len(shown) > 6 else 1.8))
+    for place, (panel, client) in enumerate(zip(canvas.panels, shown, strict=True)):
+        matrix = matrices[client]
+        image = panel.imshow(matrix, SHARES, aspect="auto", vmin=0, vmax=1)
+        true, given = np.nonzero((matrix >= LEAST_SHARE) & ~np.eye(len(matrix), dtype=bool))
+        panel.plot(given, true, "o", ms=8, mfc="none", mec="#d55e00", scalex=False, scaley=False)
+        panel.title.set_fontweight("bold" if client in suspects else "normal")
+        panel.spines[:].set_visible(True)
+        _name_classes(panel.xaxis, run.classes)
+        if place == 0:
+            _name_classes(panel.yaxis, run.classes)
+    canvas.label("label given", "true class")
+    _colour_bar(canvas, image, "share of the class")
+    yield canvas.picture(
+        "label confusion",
+        "How each client labels",
+        "The label audit's estimate. Right labels lie on the diagonal, and a ring marks an error.",
+        "Grey: no estimate for that class." * any(np.isnan(matrices[c]).any() for c in shown),
+        f"From {grid.cell_name(*audited[run])}." * (len(grid.runs) > 1),
+        left_out(1, len(audited), "audited runs, the one with the most suspects"),
+        left_out(len(shown), len(matrices), "audited clients, suspects first"),
+    )
+
+
+def _client_canvas(titles: Sequence[str], runs: Sequence[Run]) -> Canvas:
+    crowded = any(run.setting("clients.count") > 30 for run in runs)
+    return Canvas(titles, 2 if len(runs) == 4 else 3, (3, 2.4 if crowded else 1.5), shared=False)
+
+
+def _finish(canvas: Canvas, runs: Sequence[Run], image: AxesImage, across: str, unit: str) -> None:
+    for panel, run in zip(canvas.panels, runs, strict=True):
+        _mark_attackers(panel, run.attackers)
+        panel.yaxis.set_major_locator(
+            MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+        )
+        panel.spines[:].set_visible(True)
+    canvas.label(across, "client")
+    _colour_bar(canvas, image, unit)
+    if any(run.attackers for run in runs):
+        canvas.legend([ATTACKER.handle()])
+
+
+def _mark_attackers(panel: Axes, attackers: Sequence[int]) -> None:
+    if attackers:
+        edge = {"transform": panel.get_yaxis_transform(), "clip_on": False, "scaley": False}
+        panel.plot([1.03] * len(attackers), attackers, **ATTACKER.style, **edge, scalex=False)
+
+
+def _colour_bar(canvas: Canvas, image: AxesImage, label: str) -> None:
+    rows = math.ceil(len(canvas.panels) / canvas.columns)
+    canvas.figure.colorbar(image, ax=canvas.panels, label=label, shrink=1 / rows, pad=0.02)
+
+
+def _name_classes(axis: Axis, classes: Sequence[str]) -> None:
+    places = range(0, len(classes), math.ceil(len(classes) / MOST_CLASSES_NAMED))
+    names = [wrapped(classes[place], 0.9, 1) for place in places]
+    upright = axis.axis_name == "x" and max(map(len, names)) > 1
+    axis.set_ticks(places, names, rotation=90 if upright else 0)

@@ -1,0 +1,130 @@
+"""The runs in a folder, and the axes along which they differ."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fedrobust.core.errors import InputError
+from fedrobust.reporting.inferred_axes import inferred_axes
+from fedrobust.reporting.run import Run
+from fedrobust.run_files import SUMMARY, SWEEP, RunFiles, sweep_index
+
+
+class Axis(NamedTuple):
+    name: str
+    labels: list[str]
+    keys: list[str]
+
+    def sets(self, section: str) -> bool:
+        return any(within(key, section) for key in self.keys)
+
+
+class Entry(NamedTuple):
+    """A point of the grid. Two points with equal settings share a run."""
+
+    values: dict[str, str]
+    run: Run
+
+
+class Published(NamedTuple):
+    values: dict[str, str]
+    scores: dict[str, float]
+
+
+class Study(NamedTuple):
+    folder: Path
+    name: str
+    axes: list[Axis]
+    entries: list[Entry]
+    published: list[Published]
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(dict.fromkeys(entry.run for entry in self.entries))
+
+
+def within(key: str, *sections: str) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def read_study(folder: str | os.PathLike[str]) -> Study:
+    path = Path(folder).expanduser().absolute()
+    if not path.is_dir():
+        raise InputError(f"{folder}: is not a folder")
+    if index := sweep_index(path):
+        try:
+            return _sweep(path, index)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path / SWEEP}: is damaged ({error!r})") from None
+    name = path.resolve().name
+    if RunFiles(path).summary():
+        return Study(path, name, [], [Entry({}, Run(path, "."))], [])
+    runs = [Run(path, summary.parent.name) for summary in sorted(path.glob(f"*/{SUMMARY}"))]
+    if not any(run.settings for run in runs):
+        raise InputError(f"{folder}: holds no run and no sweep")
+    return _loose_runs(path, name, runs)
+
+
+def _sweep(path: Path, index: dict[str, Any]) -> Study:
+    axes = [
+        Axis(name, labels, index.get("keys", {}).get(name, [name]))
+        for name, labels in index["axes"].items()
+    ]
+    errors = {row["folder"]: row["error"] for row in index["runs"] if row.get("error")}
+    folders = dict.fromkeys(row["folder"] for row in index["runs"])
+    runs = {folder: Run(path, folder, errors.get(folder)) for folder in folders}
+    if not runs:
+        raise ValueError("it lists no runs")
+    known = {(axis.name, label) for axis in axes for label in axis.labels}
+    entries = []
+    for row in index["runs"]:
+        values = {axis.name: row["values"][axis.name] for axis in axes}
+        if unknown := values.items() - known:
+            raise ValueError(f"no axis has {min(unknown)}")
+        entries.append(Entry(values, runs[row["folder"]]))
+    if not any(axis.sets("rounds") for axis in axes):
+        _await_continuation(list(runs.values()))
+    published = [
+        Published(dict(row["values"]), {key: float(value) for key, value in row["scores"].items()})
+        for row in index.get("published", [])
+    ]
+    return Study(path, str(index["name"]), axes, entries, published)
+
+
+def _await_continuation(runs: list[Run]) -> None:
+    """After `rounds` was raised, a run that completed the old number has more to do."""
+    furthest = max(run.rounds_completed for run in runs)
+    for run in runs:
+        if run.status == "completed" and run.rounds_completed < furthest:
+            run.status = "pending"
+
+
+def _loose_runs(path: Path, name: str, runs: list[Run]) -> Study:
+    """A run whose settings are unknown has its folder's name on every axis."""
+    known = [run for run in runs if run.settings]
+    columns = inferred_axes([run.settings for run in known])
+    values: dict[Run, dict[str, str]] = {run: dict.fromkeys(columns, run.folder) for run in runs}
+    for key, labels in columns.items():
+        for run, label in zip(known, labels, strict=True):
+            values[run][key] = label
+    keys = {key: [key] for key in columns}
+    twins: dict[tuple[str, ...], list[Run]] = {}
+    for run in runs:
+        twins.setdefault(tuple(values[run].values()), []).append(run)
+    if len(twins) < len(runs):
+        keys["copy"] = []
+        for group in twins.values():
+            for number, run in enumerate(group, 1):
+                values[run]["copy"] = str(number)
+    axes = [
+        Axis(key, sorted({own[key] for own in values.values()}, key=_numbers_first), sets)
+        for key, sets in keys.items()
+    ]
+    return Study(path, name, axes, [Entry(values[run], run) for run in runs], [])
+
+
+def _numbers_first(label: str) -> tuple[float, str]:
+    try:
+        return float(label), label
+    except ValueError:
+        return float("inf"), label

@@ -36,7 +36,7 @@ def report_contents(study: Study) -> tuple[dict[str, bytes], list[str]]:
     figures = _by_stem(pictures(grid, results))
     statuses = Counter(run.status for run in grid.runs)
     states = listed(f"{count:,} {status}" for status, count in statuses.items())
-    shared = _shared([run.settings for run in grid.runs if run.settings])
+    shared = _shared([run.settings for run in study.sample if run.settings])
     texts = {RESULTS: csv_text(result_rows(study))}
     for stem, table in tables.items():
         texts |= {
@@ -49,11 +49,11 @@ def report_contents(study: Study) -> tuple[dict[str, bytes], list[str]]:
         finding=paragraphs,
         tables=tables,
         figures=figures,
-        faults=[fault for run in grid.runs for fault in run.faults],
+        faults=[fault for run in grid.runs for fault in sorted(run.faults)],
         runs=runs_table(grid, list(results)),
         settings=yaml.safe_dump(shared, sort_keys=False, allow_unicode=True) if shared else "",
     )
-    files = {}
+    files: dict[str, bytes] = {}
     for stem, figure in figures.items():
         files |= {f"{stem}.png": figure.png, f"{stem}.pdf": figure.pdf}
     files |= {name: text.encode(errors="replace") for name, text in texts.items()}

@@ -61,7 +61,7 @@ class Contest:
 
     @cached_property
     def gaps(self) -> list[Gap]:
-        """Student's interval for the lead, paired by seed and averaged over the conditions."""
+        """Paired by seed, with Student's interval. The rival that came closest is first."""
         count = len(self.seeds)
         gaps = []
         for rival, scores in zip(self.defences[1:], self.test[1:], strict=True):
@@ -71,7 +71,7 @@ class Contest:
                 error = max(leads.std(ddof=1), LEAST_DEVIATION) / count**0.5
                 margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error)
             gaps.append(Gap(rival, float(leads.mean()), margin))
-        return gaps
+        return sorted(gaps, key=lambda gap: gap.size)
 
     @property
     def beyond_seeds(self) -> bool:

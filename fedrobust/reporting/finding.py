@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from fedrobust.reporting.contest import CONFIDENCE, Contest, Gap, Standings
-from fedrobust.reporting.grid import Grid, Labels
-from fedrobust.reporting.label_errors import confusions, label_errors
+from fedrobust.reporting.grid import Grid
+from fedrobust.reporting.label_errors import audits, label_errors
 from fedrobust.reporting.published import Comparison
 from fedrobust.reporting.run import FINISHED, Run
 from fedrobust.reporting.scores import ACCURACY, Score, values
 from fedrobust.reporting.words import (
-    capitalised,
     clients_named,
     counted,
     hundredths,
@@ -34,7 +33,7 @@ def finding(
             _headline(grid, lead),
             _where(grid, lead),
             _baseline(grid, results[ACCURACY].overall),
-            (_in_brief(grid, other.overall) for other in others if other.overall),
+            (_in_brief(grid, other.overall, lead.overall) for other in others if other.overall),
             _caveats(grid, lead.overall),
         ]
     paragraphs += [_mislabelling(grid), _against_published(published)]
@@ -46,6 +45,8 @@ def _one_run(grid: Grid, scores: list[Score]) -> Iterator[str]:
     rounds, why = counted(run.rounds_completed, "round"), f" ({run.error})" if run.error else ""
     if run.status != "completed":
         yield f"There is no result: after {rounds}, the run's status is {run.status}{why}."
+        if not run.finished and (accuracy := ACCURACY.recorded(run)) is not None:
+            yield f"At its last checkpoint it had {percent(accuracy)} accuracy."
         return
     attack = f"{run.setting('attack.name')} by {clients_named(run.attackers)}"
     reached = [
@@ -53,7 +54,7 @@ def _one_run(grid: Grid, scores: list[Score]) -> Iterator[str]:
         for score in dict.fromkeys([ACCURACY, *scores])
         if (value := score.of(run)) is not None
     ]
-    setting = f"After {rounds} with {attack if run.attackers else 'no attack'}"
+    setting = f"After {rounds} with {attack if run.attackers else 'no simulated attack'}"
     yield f"{setting}, {defence} has {listed(reached) or 'no test score'}."
     yield "This is one run with one seed, so it compares nothing."
 
@@ -69,24 +70,27 @@ def _distrust(run: Run) -> Iterator[str]:
 def _headline(grid: Grid, standings: Standings) -> Iterator[str]:
     overall = standings.overall
     if overall is None:
-        yield "There is no finding yet: no defence has a finished run with a test score."
+        yield "There is no finding yet: no run that could be ranked has finished with a test score."
         return
     title, means = overall.score.title, overall.test.mean((1, 2))
     winner, scope = grid.defence_name(overall.winner), _scope(grid, overall)
     if overall.diverged.all():
         yield f"No defence did best: every run diverged {scope}."
     elif len(overall.defences) == 1:
-        yield f"{winner} has {percent(means[0])} {title} {scope}."
+        yield f"The result for {winner} is {percent(means[0])} {title} {scope}."
         if len(grid.contestants) > 1:
             yield "No other defence finished the same runs, so there is no overall winner."
     elif not overall.decided:
-        yield f"{_names(grid, overall.leaders)} tie for the best {title} {scope}."
+        yield f"The best {title} {scope} is a tie between {grid.names(overall.leaders)}."
         yield f"On test data, {winner} has {percent(means[0])}."
     else:
-        rival = grid.defence_name(overall.defences[1])
-        yield f"{winner} did best, with {percent(means[0])} {title} {scope}."
-        yield f"That is {_lead(overall.gaps[0])} {rival}, which has {percent(means[1])}."
+        gap = overall.gaps[0]
+        theirs = percent(means[overall.defences.index(gap.rival)])
+        yield f"The best defence was {winner}, with {percent(means[0])} {title} {scope}."
+        yield f"That is {_lead(grid, gap)}, which has {theirs}."
         yield from _seeds(grid, overall)
+    if len(overall.defences) > max(2, len(overall.leaders)):
+        yield f"Last came {grid.defence_name(overall.defences[-1])}, with {percent(means[-1])}."
 
 
 def _scope(grid: Grid, contest: Contest) -> str:
@@ -96,23 +100,29 @@ def _scope(grid: Grid, contest: Contest) -> str:
     return f"at {grid.condition_name(conditions[0])}, over {seeds}".removeprefix("at , ")
 
 
-def _lead(gap: Gap) -> str:
-    return f"{hundredths(abs(gap.size))} points {'better' if gap.size >= 0 else 'worse'} than"
+def _lead(grid: Grid, gap: Gap) -> str:
+    direction = "better" if gap.size >= 0 else "worse"
+    return f"{hundredths(abs(gap.size))} points {direction} than {grid.defence_name(gap.rival)}"
 
 
 def _seeds(grid: Grid, contest: Contest) -> Iterator[str]:
     gap = contest.gaps[0]
+    if gap.size <= 0:
+        yield "So the test data do not confirm the choice made on validation data."
+        return
     if gap.margin is None:
         yield "With one seed there is no telling whether the lead is chance: run more seeds."
         return
     bounds = f"{hundredths(gap.size - gap.margin)} to {hundredths(gap.size + gap.margin)}"
-    interval = f"the {CONFIDENCE:.0%} interval for that lead is {bounds} points"
-    if contest.beyond_seeds:
-        yield f"Seeds are unlikely to explain it: {interval}."
-    else:
-        close = [gap.rival for gap in contest.gaps if not gap.beyond_seeds]
-        yield f"Seeds could explain its place above {_names(grid, close)}."
-        yield f"Against {grid.defence_name(gap.rival)}, {interval}."
+    interval = f"its {CONFIDENCE:.0%} interval is {bounds} points"
+    close = [other.rival for other in contest.gaps[1:] if not other.beyond_seeds]
+    verdict = "are unlikely to" if gap.beyond_seeds else "could"
+    yield f"Seeds {verdict} explain the lead: {interval}."
+    if close:
+        opening = "But they could" if gap.beyond_seeds else "They could also"
+        yield f"{opening} explain its place above {grid.names(close)}."
+    if len(contest.seeds) == 2 and not contest.beyond_seeds:
+        yield "Two seeds give a wide interval: run more."
 
 
 def _where(grid: Grid, standings: Standings) -> Iterator[str]:
@@ -125,23 +135,23 @@ def _where(grid: Grid, standings: Standings) -> Iterator[str]:
     if len(contests) < 2 or not contested:
         return
     wins = standings.wins()
-    for defence, places in list(wins.items())[:3]:
+    for rank, (defence, places) in enumerate(list(wins.items())[:3]):
         widest = max(places, key=lambda place: contests[place].gaps[0].size)
-        gap, name = contests[widest].gaps[0], grid.condition_name(widest)
-        most = ", most clearly" if len(places) > 1 else ","
-        yield (
-            f"{grid.defence_name(defence)} won {len(places)} of the "
-            f"{counted(len(contested), 'condition')}{most} at {name}, where it is "
-            f"{_lead(gap)} {grid.defence_name(gap.rival)}."
-        )
+        name, count = grid.defence_name(defence), len(places)
+        tally = f"Of {counted(len(contested), 'condition')}, {name} won {count}"
+        yield f"Another {count} went to {name}:" if rank else f"{tally}:"
+        where = f"{'most clearly ' * (count > 1)}at {grid.condition_name(widest)}"
+        yield f"{where}, where it is {_lead(grid, contests[widest].gaps[0])}."
     if rest := list(wins)[3:]:
-        yield f"The other wins went to {_names(grid, rest)}."
+        yield f"The other wins went to {grid.names(rest)}."
     if ties := sum(not each.decided for each in contested.values()):
         yield f"There was a tie in {counted(ties, 'condition')}."
-    tested = [each for each in contested.values() if each.decided and len(each.seeds) > 1]
-    if tested:
+    decided = [each for each in contested.values() if each.decided]
+    if tested := [each for each in decided if len(each.seeds) > 1]:
         unsure = sum(not each.beyond_seeds for each in tested)
-        yield f"Seeds could explain {unsure} of the {counted(len(tested), 'win')} with several seeds."
+        share = {0: "none", len(tested): "each"}.get(unsure, unsure)
+        which = "these wins" if len(tested) == len(decided) else "the wins that had several seeds"
+        yield f"Seeds could explain {share} of {which}."
 
 
 def _baseline(grid: Grid, overall: Contest | None) -> Iterator[str]:
@@ -153,16 +163,19 @@ def _baseline(grid: Grid, overall: Contest | None) -> Iterator[str]:
         yield f"With no attack, the baseline has {accuracy} accuracy in the same settings."
 
 
-def _in_brief(grid: Grid, contest: Contest) -> str:
-    title, mean = contest.score.title, percent(contest.test[0].mean())
+def _in_brief(grid: Grid, contest: Contest, lead: Contest | None) -> str:
+    score, mean = contest.score, percent(contest.test[0].mean())
+    opening = f"On {'clean accuracy' if score == ACCURACY else score.title}"
+    if lead is None or contest.test.shape != lead.test.shape:
+        opening += f" ({counted(len(contest.defences), 'defence')}, {_scope(grid, contest)})"
     if not contest.decided:
         verb = "tie, at" if len(contest.leaders) > 1 else "has"
-        return f"On {title}, {_names(grid, contest.leaders)} {verb} {mean}."
+        return f"{opening}, {grid.names(contest.leaders)} {verb} {mean}."
     gap = contest.gaps[0]
     doubt = "" if gap.margin is None or contest.beyond_seeds else " (seeds could explain the win)"
     return (
-        f"On {title}, {grid.defence_name(contest.winner)} did best, with {mean}: "
-        f"{_lead(gap)} {grid.defence_name(gap.rival)}{doubt}."
+        f"{opening}, {grid.defence_name(contest.winner)} did best, with {mean}: "
+        f"{_lead(grid, gap)}{doubt}."
     )
 
 
@@ -181,6 +194,10 @@ def _caveats(grid: Grid, overall: Contest | None) -> Iterator[str]:
     omitted += [grid.condition_name(each) for each in grid.trials if each not in compared]
     if omitted := [*([counted(seeds, "seed")] if seeds else []), *omitted]:
         yield f"To compare like with like, the overall ranking leaves out {listed(omitted)}."
+    if any(grid.runs_of(grid.contestants, [c]) for c in set(grid.conditions) - set(grid.trials)):
+        yield "Conditions with no attack are in the tables, but are not ranked."
+    if keys := grid.confounders(overall.defences, overall.conditions[0], overall.seeds[0]):
+        yield f"The defences' runs also differ in {listed(keys)}, which may be part of the cause."
     if overall.validation is not None:
         yield (
             f"Winners were chosen on validation data, where {grid.defence_name(overall.winner)} "
@@ -191,17 +208,19 @@ def _caveats(grid: Grid, overall: Contest | None) -> Iterator[str]:
 
 
 def _mislabelling(grid: Grid) -> Iterator[str]:
-    audited = [run for run in grid.runs if confusions(run)]
+    if not (audited := audits(grid)):
+        return
+    setting, run = audited[0]
+    if not (suspects := label_errors(run)):
+        yield "The label audit found no client that mislabels."
+        return
     if len(audited) > 1:
-        flagged = sum(bool(label_errors(run)) for run in audited)
-        yield f"The label audit found mislabelling in {flagged} of {len(audited)} audited runs."
-    elif audited:
-        errors = label_errors(audited[0])
-        suspects = clients_named(list(errors)) if errors else "no client"
-        yield f"By the label audit's estimate, there is mislabelling at {suspects}."
-        for client, own in list(errors.items())[:MOST_CLIENTS_DESCRIBED]:
-            swaps = (f"{true} as {given} ({share:.0%})" for true, given, share in own)
-            yield f"{capitalised(clients_named([client]))} labels {listed(swaps, most=3)}."
+        flagged = sum(bool(label_errors(each)) for _, each in audited)
+        yield f"The label audit found mislabelling in {flagged} of the {len(audited)} audited runs."
+    where = f"At {setting}, the" if setting else "The"
+    yield f"{where} label audit suspects {clients_named(list(suspects))}."
+    for client, errors in list(suspects.items())[:MOST_CLIENTS_DESCRIBED]:
+        yield f"Client {client} labels {listed(errors, most=3)}."
 
 
 def _against_published(published: Sequence[Comparison]) -> Iterator[str]:
@@ -212,7 +231,3 @@ def _against_published(published: Sequence[Comparison]) -> Iterator[str]:
         yield f"Ours differ from {counted(len(gaps), 'published figure')} by {average} points on"
         yield f"average, and most in {each.score.title} for {each.cell}:"
         yield f"{percent(each.published + widest)} against {percent(each.published)}."
-
-
-def _names(grid: Grid, defences: Sequence[Labels]) -> str:
-    return listed(map(grid.defence_name, defences))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from fedrobust.reporting.run import Run
 from fedrobust.reporting.study import Axis, Study, within
-from fedrobust.reporting.words import one_line
+from fedrobust.reporting.words import listed, one_line
 
 Labels = tuple[str, ...]
 
@@ -106,12 +106,26 @@ class Grid:
                 found.setdefault(self.apart_from_attack(condition), runs)
         return found
 
+    def confounders(self, defences: Sequence[Labels], condition: Labels, seed: Labels) -> list[str]:
+        """Keys that are no part of a defence, but that named variants of it set differently."""
+        keys = [key for axis in self.defence_axes for key in axis.keys]
+        runs = [self.cells[defence, condition][seed] for defence in defences]
+        return [
+            key
+            for key in keys
+            if not within(key, *DEFENCE_OPTIONS)
+            and any(run.setting(key) != runs[0].setting(key) for run in runs)
+        ]
+
     def defence_name(self, defence: Labels) -> str:
         if self.defence_axes:
             return " + ".join(map(self.described, self.defence_axes, defence))
         run = next((run for run in self.runs if run.settings), self.runs[0])
         parts = [run.setting(f"strategy.{part}.name") for part in ("aggregator", "shared_examples")]
         return one_line(" + ".join(filter(None, parts))) or "the defence"
+
+    def names(self, defences: Iterable[Labels]) -> str:
+        return listed(map(self.defence_name, defences))
 
     def condition_name(self, condition: Labels, without: Sequence[int] = ()) -> str:
         places = [place for place in range(len(condition)) if place not in without]

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedrobust.reporting.grid import Grid
 from fedrobust.reporting.run import Run
 
 LEAST_SHARE = 0.3
@@ -13,6 +14,9 @@ class LabelError(NamedTuple):
     true: str
     given: str
     share: float
+
+    def __str__(self) -> str:
+        return f"{self.true} as {self.given} ({self.share:.0%})"
 
 
 def confusions(run: Run) -> dict[int, np.ndarray]:
@@ -39,3 +43,15 @@ def label_errors(run: Run) -> dict[int, list[LabelError]]:
         if errors:
             found[client] = sorted(errors, key=lambda error: -error.share)
     return found
+
+
+def audits(grid: Grid) -> list[tuple[str, Run]]:
+    """Each run that has estimates, after its setting in words, from the most suspects down."""
+    settings = {
+        run: ", ".join(grid.described(axis, values[axis.name]) for axis in grid.study.axes)
+        for values, run in grid.study.entries
+        if any(run.summary.get("label_confusion") or [])
+    }
+    return [
+        (settings[run], run) for run in sorted(settings, key=lambda run: -len(label_errors(run)))
+    ]

@@ -44,7 +44,7 @@ def _final(run: Run, path: tuple[str, ...]) -> float:
 
 def csv_text(rows: list[dict[str, Any]]) -> str:
     text = io.StringIO()
-    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     csv.writer(text).writerows([_inert(value) for value in line] for line in lines)
     return text.getvalue()
 

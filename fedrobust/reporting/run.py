@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from fedrobust.core.errors import InputError
-from fedrobust.run_files import MANIFEST, METRICS, RunFiles
+from fedrobust.run_files import MANIFEST, RunFiles
 
 FINISHED = ("completed", "diverged")
 
@@ -24,7 +24,7 @@ class Run:
     def __init__(self, root: Path, folder: str, error: str | None = None) -> None:
         self.folder = folder
         self.files = RunFiles(root / folder)
-        self.faults: list[str] = []
+        self.faults: set[str] = set()
         try:
             self.summary = self.files.summary()
         except (InputError, OSError) as fault:
@@ -73,13 +73,10 @@ class Run:
     def classes(self) -> list[str]:
         return self.summary["inputs"]["classes"]
 
-    @cached_property
-    def metrics(self) -> list[dict[str, Any]]:
-        return self.rows(METRICS)
-
     def rows(self, name: str) -> list[dict[str, Any]]:
+        """Not kept: the logs of a large sweep would not fit in memory."""
         try:
             return self.files.rows(name) if self.summary else []
         except (InputError, OSError) as fault:
-            self.faults.append(str(fault))
+            self.faults.add(str(fault))
             return []

@@ -17,6 +17,10 @@ class Score(NamedTuple):
         return ".".join(self.path)
 
     @property
+    def label(self) -> str:
+        return self.title.removeprefix("accuracy under ")
+
+    @property
     def worst(self) -> float:
         return 0.0 if self.higher_is_better else 1.0
 
@@ -33,7 +37,7 @@ class Score(NamedTuple):
         return lookup(run.summary, *self.path)
 
     def of(self, run: Run) -> float | None:
-        """None for an unfinished run. A diverged one gets the worst score, so it flatters nothing."""
+        """None for an unfinished run. A diverged one gets the worst score, to flatter nothing."""
         if not run.diverged:
             return self.recorded(run) if run.finished else None
         return None if self.recorded(run) is None else self.worst

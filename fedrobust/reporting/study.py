@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedrobust.core.errors import InputError
-from fedrobust.reporting.inferred_axes import inferred_axes
+from fedrobust.reporting.inferred_axes import chosen_settings, inferred_axes
 from fedrobust.reporting.run import Run
 from fedrobust.run_files import SUMMARY, SWEEP, RunFiles, sweep_index
 
@@ -41,6 +41,13 @@ class Study(NamedTuple):
     @property
     def runs(self) -> list[Run]:
         return list(dict.fromkeys(entry.run for entry in self.entries))
+
+    @property
+    def sample(self) -> list[Run]:
+        """A started run for each label of each axis: enough to see every setting, and quickly."""
+        started = [entry for entry in self.entries if entry.run.summary]
+        by_label = {pair: run for values, run in started for pair in values.items()}
+        return list(dict.fromkeys([*(run for _, run in started[:1]), *by_label.values()]))
 
 
 def within(key: str, *sections: str) -> bool:
@@ -102,25 +109,31 @@ def _await_continuation(runs: list[Run]) -> None:
 def _loose_runs(path: Path, name: str, runs: list[Run]) -> Study:
     """A run whose settings are unknown has its folder's name on every axis."""
     known = [run for run in runs if run.settings]
-    columns = inferred_axes([run.settings for run in known])
+    columns = inferred_axes(chosen_settings(known))
     values: dict[Run, dict[str, str]] = {run: dict.fromkeys(columns, run.folder) for run in runs}
     for key, labels in columns.items():
         for run, label in zip(known, labels, strict=True):
             values[run][key] = label
     keys = {key: [key] for key in columns}
-    twins: dict[tuple[str, ...], list[Run]] = {}
-    for run in runs:
-        twins.setdefault(tuple(values[run].values()), []).append(run)
-    if len(twins) < len(runs):
+    if copies := _copy_numbers(values):
         keys["copy"] = []
-        for group in twins.values():
-            for number, run in enumerate(group, 1):
-                values[run]["copy"] = str(number)
+        for run, number in copies.items():
+            values[run]["copy"] = str(number)
     axes = [
         Axis(key, sorted({own[key] for own in values.values()}, key=_numbers_first), sets)
         for key, sets in keys.items()
     ]
     return Study(path, name, axes, [Entry(values[run], run) for run in runs], [])
+
+
+def _copy_numbers(values: dict[Run, dict[str, str]]) -> dict[Run, int]:
+    """Empty unless equal settings gave unequal results, as other data or code can."""
+    outcomes: dict[tuple[str, ...], dict[tuple[str, Any], int]] = {}
+    numbers = {}
+    for run in sorted(values, key=lambda run: not run.finished):
+        seen = outcomes.setdefault(tuple(values[run].values()), {})
+        numbers[run] = seen.setdefault((run.status, run.summary.get("accuracy")), len(seen) + 1)
+    return numbers if max(numbers.values()) > 1 else {}
 
 
 def _numbers_first(label: str) -> tuple[float, str]:

@@ -6,15 +6,22 @@ from typing import NamedTuple
 
 from fedrobust.reporting.contest import Standings
 from fedrobust.reporting.grid import Grid, Labels
-from fedrobust.reporting.label_errors import LEAST_SHARE, label_errors
+from fedrobust.reporting.label_errors import LEAST_SHARE, audits, label_errors
 from fedrobust.reporting.published import Comparison
 from fedrobust.reporting.run import Run
-from fedrobust.reporting.scores import ACCURACY, BEST_ACCURACY, Score, values
+from fedrobust.reporting.scores import (
+    ACCURACY,
+    ATTACK_SUCCESS,
+    BEST_ACCURACY,
+    Score,
+    robust_scores,
+    values,
+)
 from fedrobust.reporting.words import capitalised, counted, hundredths, listed
 
 DIVERGED = "†"
 ABSENT = "\N{EN DASH}"
-MOST_ACROSS = 7
+MOST_ACROSS = 8
 MOST_RUNS_LISTED = 1000
 
 
@@ -37,9 +44,13 @@ class Table(NamedTuple):
 def paper_tables(
     grid: Grid, results: Mapping[Score, Standings], published: Sequence[Comparison]
 ) -> list[Table]:
+    scores = [ACCURACY, *robust_scores(grid.runs), ATTACK_SUCCESS]
+    ordered = {score: results[score] for score in scores if score in results}
+    together = len(ordered) * len(grid.conditions) <= MOST_ACROSS
+    groups = [ordered] if together else [{score: each} for score, each in ordered.items()]
     tables = [
         *_ranking(grid, next(iter(results.values()))),
-        *(_by_condition(grid, score, each) for score, each in results.items()),
+        *(_scores(grid, group) for group in groups),
         _published(published),
         _label_errors(grid),
     ]
@@ -61,12 +72,12 @@ def _over_seeds(score: Score, runs: Sequence[Run]) -> str:
     return text if len(scored) == len(runs) else f"{text} ({len(scored)}/{len(runs)})"
 
 
-def _note(score: Score, rows: list[list[Cell]], stubs: int, *opening: str) -> str:
+def _note(rows: list[list[Cell]], stubs: int, *opening: str) -> str:
     """Explains the marks that the table has, and no others."""
     cells = [cell for row in rows for cell in row[stubs:]]
     marks = {
         "±": "Mean ± standard deviation over seeds.",
-        DIVERGED: f"{DIVERGED} Includes a diverged run, counted as {score.worst:.0%}.",
+        DIVERGED: f"{DIVERGED} Includes a diverged run, which gets the worst possible score.",
         "/": "(a/b) Only a of b seeds have finished.",
     }
     used = [text for mark, text in marks.items() if any(mark in cell.text for cell in cells)]
@@ -91,36 +102,49 @@ def _ranking(grid: Grid, standings: Standings) -> Iterator[Table]:
         rows.append([Cell(text, best) for text in columns.values()])
     scope = f"{counted(len(overall.conditions), 'condition')} and "
     scope += counted(len(overall.seeds), "seed")
-    note = _note(score, rows, 1, f"Over the {scope} that all of them finished.")
+    note = _note(rows, 1, f"Over the {scope} that all of them finished.")
     yield Table("ranking", f"Defences ranked by {score.title} (%)", note, list(columns), rows)
 
 
-def _by_condition(grid: Grid, score: Score, standings: Standings) -> Table:
-    def cell(defence: Labels, condition: Labels) -> Cell:
-        contest = standings.by_condition.get(condition)
-        best = contest is not None and len(contest.leaders) < len(contest.defences)
-        text = _over_seeds(score, grid.cell(defence, condition))
-        return Cell(text, best and contest is not None and defence in contest.leaders)
+def _scores(grid: Grid, results: Mapping[Score, Standings]) -> Table:
+    """The longer of the defences and the conditions run down the page."""
 
-    defences, conditions = grid.defences, grid.conditions
-    if not grid.condition_axes or len(defences) > max(len(conditions), MOST_ACROSS):
-        stubs = ["defence"]
-        across = [grid.condition_name(condition) or score.title for condition in conditions]
-        rows = [[Cell(grid.defence_name(d)), *(cell(d, c) for c in conditions)] for d in defences]
+    def cell(defence: Labels, condition: Labels, score: Score) -> Cell:
+        contest = results[score].by_condition.get(condition)
+        best = contest.leaders if contest and contest.leaders != contest.defences else []
+        return Cell(_over_seeds(score, grid.cell(defence, condition)), defence in best)
+
+    def applies(condition: Labels, score: Score) -> bool:
+        runs = grid.runs_of(grid.defences, [condition])
+        return bool(values(score, runs)) or not any(run.status == "completed" for run in runs)
+
+    def heading(condition: Labels, score: Score) -> str:
+        clean = score == ACCURACY and set(results) != {ACCURACY, ATTACK_SUCCESS}
+        name, kind = grid.condition_name(condition), "clean" if clean else score.label
+        return ": ".join(filter(None, [name, kind])) if len(results) > 1 else name or score.title
+
+    defences = grid.defences
+    cases = [(each, score) for each in grid.conditions for score in results if applies(each, score)]
+    if len(results) > 1 or not grid.condition_axes or len(defences) > max(len(cases), MOST_ACROSS):
+        stubs, across = ["defence"], [heading(*case) for case in cases]
+        rows = [[Cell(grid.defence_name(d)), *(cell(d, *case) for case in cases)] for d in defences]
     else:
         stubs = [grid.axis_name(axis) for axis in grid.condition_axes]
         across = [grid.defence_name(defence) for defence in defences]
-        rows = [[*map(Cell, c), *(cell(d, c) for d in defences)] for c in conditions]
+        rows = [[*map(Cell, c), *(cell(d, c, score) for d in defences)] for c, score in cases]
+    first, standings = next(iter(results.items()))
     notes = []
     if any(each.best for row in rows for each in row):
         validated = any(each.validation is not None for each in standings.by_condition.values())
         data = "validation" if validated else "test"
         notes.append(f"Bold: the best on {data} data, over the seeds that the defences share.")
+    if ATTACK_SUCCESS in results:
+        notes.append("Attack success is always judged on test data, and lower is better.")
     if grid.baselines:
-        notes.append(f"{listed(map(grid.defence_name, grid.baselines))}: no attack, not ranked.")
-    note = _note(score, rows, len(stubs), *notes)
-    title = f"Final test {score.title} (%)"
-    return Table(score.title, title, note, [*stubs, *across], rows, len(stubs))
+        notes.append(f"Not ranked, as it has no attack: {grid.names(grid.baselines)}.")
+    title = f"Final test {'scores' if len(results) > 1 else first.title} (%)"
+    note = _note(rows, len(stubs), *notes)
+    return Table(first.title, title, note, [*stubs, *across], rows if cases else [], len(stubs))
 
 
 def _published(published: Sequence[Comparison]) -> Table:
@@ -133,17 +157,16 @@ def _published(published: Sequence[Comparison]) -> Table:
     notes = ["The difference is ours less the published figure, in points."]
     if any(each.score == BEST_ACCURACY for each in published):
         notes.append("Best accuracy is that of the best evaluation, picked on test data.")
-    note = _note(ACCURACY, rows, 2, *notes)
+    note = _note(rows, 2, *notes)
     return Table("published", "Beside the published figures (%)", note, header, rows, 2)
 
 
 def _label_errors(grid: Grid) -> Table:
-    rows = []
-    for values_, run in grid.study.entries:
-        setting = ", ".join(grid.described(axis, values_[axis.name]) for axis in grid.study.axes)
-        for client, errors in label_errors(run).items():
-            swaps = listed((f"{a} as {b} ({share:.0%})" for a, b, share in errors), most=10)
-            rows.append([Cell(text) for text in (setting, str(client), swaps) if text])
+    rows = [
+        [Cell(text) for text in (setting, str(client), listed(errors, most=10)) if text]
+        for setting, run in audits(grid)
+        for client, errors in label_errors(run).items()
+    ]
     header = [*(["run"] if grid.study.axes else []), "client", "labels"]
     note = f"Estimated: each class of which {LEAST_SHARE:.0%} or more gets one wrong label."
     return Table("label errors", "Clients that seem to mislabel", note, header, rows, len(header))

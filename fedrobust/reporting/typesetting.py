@@ -8,11 +8,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedrobust.reporting.tables import Table
+from fedrobust.reporting.tables import MOST_ACROSS, Table
 from fedrobust.reporting.words import one_line
 
 LATEX_ROWS = 40
-LATEX_COLUMNS = 7
 MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|$&~#]")
 GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa mu nu xi pi rho sigma tau phi omega"
 LATEX_ESCAPES = str.maketrans(
@@ -33,7 +32,7 @@ LATEX_ESCAPES = str.maketrans(
         "`": r"\textasciigrave{}",
         '"': r"\texttt{\char34}",
         "±": r"$\pm$",
-        "†": r"\dag{}",
+        "†": r"$^\dagger$",
         "\N{EN DASH}": "--",
     }
 )
@@ -67,8 +66,8 @@ def page(**contents: Any) -> str:
 
 def _parts(table: Table) -> Iterator[Table]:
     stubs = table.stubs
-    for left in range(stubs, max(len(table.header), stubs + 1), LATEX_COLUMNS):
-        across = slice(left, left + LATEX_COLUMNS)
+    for left in range(stubs, max(len(table.header), stubs + 1), MOST_ACROSS):
+        across = slice(left, left + MOST_ACROSS)
         for top in range(0, len(table.rows), LATEX_ROWS):
             rows = [row[:stubs] + row[across] for row in table.rows[top : top + LATEX_ROWS]]
             yield table._replace(header=table.header[:stubs] + table.header[across], rows=rows)

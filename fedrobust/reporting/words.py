@@ -25,6 +25,8 @@ def listed(items: Iterable[object], most: int = 5) -> str:
 
 
 def clients_named(ids: list[int]) -> str:
+    if len(ids) > 3 and ids == list(range(ids[0], ids[-1] + 1)):
+        return f"clients {ids[0]} to {ids[-1]}"
     return f"client{'' if len(ids) == 1 else 's'} {listed(ids, most=10)}"
 
 

@@ -25,6 +25,6 @@ def pictures(grid: Grid, results: Mapping[Score, Standings]) -> list[Picture]:
             *trade_offs.clean_against_robust(grid, palette),
             *curves.diagnostics(grid, palette),
             *clients.label_confusion(grid),
-            *clients.trust(grid),
+            *clients.trust(grid, lead),
             *clients.class_split(grid),
         ]

@@ -104,6 +104,9 @@ class Canvas:
 
     def picture(self, name: str, title: str, *caption: str) -> Picture:
         """The layout is solved once: with an engine set, each format would draw twice."""
+        for axis in (axis for panel in self.panels for axis in (panel.xaxis, panel.yaxis)):
+            if not axis.get_label_text():
+                axis.set_label_coords(0, 0)  # or every draw measures the ticks to place it
         self._layout.execute(self.figure)
         self.figure.set_layout_engine(None)
         png, pdf = BytesIO(), BytesIO()
@@ -114,8 +117,15 @@ class Canvas:
 
 
 def wrapped(text: str, inches: float, most_lines: int = 3) -> str:
+    """Lines end after a comma where they can, which keeps a setting beside its value."""
     letters = max(6, int(inches * LETTERS_AN_INCH))
-    return textwrap.fill(one_line(text), letters, max_lines=most_lines, placeholder="…")
+    parts = one_line(text).split(", ")
+    bound = [part.replace(" ", "\xa0") if len(part) < letters else part for part in parts]
+    long_word = any(len(word) > letters for word in text.split())
+    lines = textwrap.wrap(", ".join(bound), letters, break_on_hyphens=long_word)
+    if len(lines) > most_lines:
+        lines[most_lines - 1 :] = [" ".join(lines[most_lines - 1 :])[: letters - 1] + "…"]
+    return "\n".join(lines).replace("\xa0", " ")
 
 
 def spread(items: Sequence[Item], most: int) -> list[Item]:
@@ -141,7 +151,7 @@ def condition_canvas(grid: Grid, conditions: Sequence[Labels]) -> Canvas:
     """A row for each turn of the last axis, where that makes a reasonable row."""
     last = len({condition[-1:] for condition in conditions})
     columns = last if last in (3, 4) else 2 if len(conditions) == 4 else 4 if last == 2 else 3
-    height = 2.0 if len(conditions) <= 2 else 1.35
+    height = {1: 1.7, 2: 2.0, 3: 1.7}.get(len(conditions), 1.35)
     return Canvas([grid.condition_name(each) for each in conditions], columns, (3.5, height))
 
 

@@ -7,15 +7,17 @@ from itertools import chain
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.image import AxesImage
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from fedrobust.reporting.contest import Standings
 from fedrobust.reporting.figures.canvas import Canvas, Picture, left_out, spread, thinned, wrapped
 from fedrobust.reporting.figures.curves import label_rounds
 from fedrobust.reporting.figures.palette import Look
 from fedrobust.reporting.grid import Grid
-from fedrobust.reporting.label_errors import LEAST_SHARE, confusions, label_errors
+from fedrobust.reporting.label_errors import LEAST_SHARE, audits, confusions, label_errors
 from fedrobust.reporting.run import Run
 from fedrobust.run_files import TRUST
 
@@ -55,16 +57,17 @@ def class_split(grid: Grid) -> Iterator[Picture]:
         "class split",
         "The class split",
         "Training samples by client and true class.",
-        "Of one seed." * (len(grid.seeds) > 1),
+        "One seed is shown." * (len(grid.seeds) > 1),
         left_out(len(shown), len(splits), "splits"),
     )
 
 
-def trust(grid: Grid) -> Iterator[Picture]:
+def trust(grid: Grid, standings: Standings) -> Iterator[Picture]:
     """Only the runs that are drawn have their trust log read: it is a line a round."""
+    ranked = standings.overall.defences if standings.overall else []
     judged = {}
     for condition in grid.trials:
-        for defence in grid.contestants:
+        for defence in dict.fromkeys([*ranked, *grid.contestants]):
             if run := next(filter(_tells_clients_apart, grid.cell(defence, condition)), None):
                 judged[defence, condition] = run
     if not judged:
@@ -72,7 +75,7 @@ def trust(grid: Grid) -> Iterator[Picture]:
     defences = list(dict.fromkeys(defence for defence, _ in judged))
     conditions = list(dict.fromkeys(condition for _, condition in judged))
     conditions = thinned(conditions, max(1, MOST_PANELS // len(defences)))
-    cells = spread([cell for cell in judged if cell[1] in conditions], MOST_PANELS)
+    cells = [cell for cell in judged if cell[1] in conditions][:MOST_PANELS]
     logs = {cell: rows for cell in cells if (rows := judged[cell].rows(TRUST))}
     if not logs:
         return
@@ -88,7 +91,7 @@ def trust(grid: Grid) -> Iterator[Picture]:
         "trust",
         "Client trust over time",
         "A client's weight, as a share of the round's largest. White: it had no part in the round.",
-        "Of one seed." * (len(grid.seeds) > 1),
+        "One seed is shown." * (len(grid.seeds) > 1),
         left_out(len(logs), len(judged), "settings in which the rule told clients apart"),
     )
 
@@ -115,15 +118,12 @@ def _tells_clients_apart(run: Run) -> bool:
 
 def label_confusion(grid: Grid) -> Iterator[Picture]:
     """Of the run with the most suspects, which come first if there are too many clients."""
-    audited = {
-        run: cell for cell, runs in grid.cells.items() for run in runs.values() if confusions(run)
-    }
-    if not audited:
+    if not (audited := audits(grid)):
         return
-    run = max(audited, key=lambda run: len(label_errors(run)))
+    setting, run = audited[0]
     matrices, suspects = confusions(run), label_errors(run)
     shown = sorted(sorted(matrices, key=lambda c: c not in suspects)[:MOST_CLIENTS_AUDITED])
-    titles = [f"client {client}{': mislabels' * (client in suspects)}" for client in shown]
+    titles = [f"client {client}" for client in shown]
     canvas = Canvas(titles, 5 if len(shown) > 6 else 3, (1.9, 1.3 if len(shown) > 6 else 1.8))
     for place, (panel, client) in enumerate(zip(canvas.panels, shown, strict=True)):
         matrix = matrices[client]
@@ -133,6 +133,7 @@ def label_confusion(grid: Grid) -> Iterator[Picture]:
         panel.title.set_fontweight("bold" if client in suspects else "normal")
         panel.spines[:].set_visible(True)
         _name_classes(panel.xaxis, run.classes)
+        panel.tick_params(labelbottom=place >= len(shown) - canvas.columns)
         if place == 0:
             _name_classes(panel.yaxis, run.classes)
     canvas.label("label given", "true class")
@@ -140,9 +141,9 @@ def label_confusion(grid: Grid) -> Iterator[Picture]:
     yield canvas.picture(
         "label confusion",
         "How each client labels",
-        "The label audit's estimate. Right labels lie on the diagonal, and a ring marks an error.",
+        "The label audit's estimate. Right labels lie on the diagonal; rings mark the errors.",
         "Grey: no estimate for that class." * any(np.isnan(matrices[c]).any() for c in shown),
-        f"From {grid.cell_name(*audited[run])}." * (len(grid.runs) > 1),
+        f"From {setting}." if setting else "",
         left_out(1, len(audited), "audited runs, the one with the most suspects"),
         left_out(len(shown), len(matrices), "audited clients, suspects first"),
     )
@@ -168,17 +169,21 @@ def _finish(canvas: Canvas, runs: Sequence[Run], image: AxesImage, across: str, 
 
 def _mark_attackers(panel: Axes, attackers: Sequence[int]) -> None:
     if attackers:
-        edge = {"transform": panel.get_yaxis_transform(), "clip_on": False, "scaley": False}
-        panel.plot([1.03] * len(attackers), attackers, **ATTACKER.style, **edge, scalex=False)
+        edge = panel.get_yaxis_transform()
+        marks = Line2D([1.03] * len(attackers), attackers, transform=edge, **ATTACKER.style)
+        panel.add_artist(marks).set_clip_on(False)
 
 
 def _colour_bar(canvas: Canvas, image: AxesImage, label: str) -> None:
     rows = math.ceil(len(canvas.panels) / canvas.columns)
-    canvas.figure.colorbar(image, ax=canvas.panels, label=label, shrink=1 / rows, pad=0.02)
+    ticks = MaxNLocator(4, steps=[1, 2, 5, 10])
+    canvas.figure.colorbar(
+        image, ax=canvas.panels, label=label, ticks=ticks, shrink=1 / rows, pad=0.02
+    )
 
 
 def _name_classes(axis: Axis, classes: Sequence[str]) -> None:
     places = range(0, len(classes), math.ceil(len(classes) / MOST_CLASSES_NAMED))
     names = [wrapped(classes[place], 0.9, 1) for place in places]
-    upright = axis.axis_name == "x" and max(map(len, names)) > 1
+    upright = isinstance(axis, XAxis) and max(map(len, names)) > 1
     axis.set_ticks(places, names, rotation=90 if upright else 0)

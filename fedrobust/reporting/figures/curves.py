@@ -12,6 +12,7 @@ from fedrobust.reporting.grid import Grid
 from fedrobust.reporting.run import Run, lookup
 from fedrobust.reporting.scores import ACCURACY, ATTACK_SUCCESS, Score
 from fedrobust.reporting.words import capitalised
+from fedrobust.run_files import METRICS
 
 MOST_PANELS = 18
 MOST_MINOR_PANELS = 6
@@ -76,7 +77,7 @@ def _by_defence(grid: Grid, palette: Palette, score: Score, most: int) -> Iterat
 def _draw_cell(
     panel: Axes, score: Score, runs: Sequence[Run], look: Look, phase: float, prominent: bool
 ) -> set[Look]:
-    """Gives what the legend must explain. Unfinished runs are drawn only where none has finished."""
+    """Gives what the legend must explain. Unfinished runs stand in where none has finished."""
     finished = [run for run in runs if run.finished]
     rounds, table = _series(finished or runs, score.path)
     if not table.size:
@@ -107,7 +108,11 @@ def _draw_cell(
 def _series(runs: Sequence[Run], path: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Rounds, and a run x round table that is NaN outside the rounds that a run reached."""
     own = [
-        {row["round"]: value for row in run.metrics if (value := lookup(row, *path)) is not None}
+        {
+            row["round"]: value
+            for row in run.rows(METRICS)
+            if (value := lookup(row, *path)) is not None
+        }
         for run in runs
     ]
     rounds = np.array(sorted(set().union(*own)))
@@ -125,12 +130,14 @@ def _round_axis(panel: Axes) -> None:
 
 
 def label_rounds(panel: Axes) -> None:
-    panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def diagnostics(grid: Grid, palette: Palette) -> Iterator[Picture]:
     """Along one defence's runs: these describe the data and the attack more than the defence."""
+    if not any(run.setting("evaluation.diagnostics") for run in grid.study.sample):
+        return
     measured = {
         (defence, condition): runs
         for defence in grid.contestants

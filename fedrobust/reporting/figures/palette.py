@@ -31,11 +31,12 @@ OTHERS = Look("others", "#b8b8b8", ".")
 
 
 class Palette:
-    """More colours than these cannot be told apart, so they go to the defences that did best."""
+    """More colours than these cannot be told apart, so they go to the defences that matter most."""
 
     def __init__(self, grid: Grid, standings: Standings) -> None:
         ranked = standings.overall.defences if standings.overall else []
-        merit = list(dict.fromkeys([*ranked[:1], *standings.wins(), *ranked, *grid.contestants]))
+        merit = [*ranked[:1], *ranked[-2:], *standings.wins(), *ranked, *grid.contestants]
+        merit = list(dict.fromkeys(merit))
         chosen = [defence for defence in grid.contestants if defence in merit[: len(COLOURS)]]
         self._looks = {
             defence: Look(grid.defence_name(defence), colour, marker)
@@ -44,7 +45,7 @@ class Palette:
         self.others = OTHERS._replace(name=f"{len(merit) - len(chosen)} more")
         self.note = ""
         if len(merit) > len(chosen):
-            self.note = f"Only the {len(chosen)} defences that did best have a colour."
+            self.note = "Colours go to the winners, the next best, and the two worst defences."
 
     def __getitem__(self, defence: Labels) -> Look:
         return self._looks.get(defence, self.others)

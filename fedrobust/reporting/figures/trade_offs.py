@@ -14,7 +14,8 @@ from fedrobust.reporting.scores import ACCURACY, robust_scores, values
 MOST_PANELS = 6
 MOST_BARS = 25
 MOST_EVASIONS = 4
-MOST_EVASION_ROWS = 3
+MOST_EVASION_ROWS = 4
+LETTERS_IN_HALF_A_PAGE = 24
 EACH_ATTACK = Look("each attack", "#333333", "|", "")
 
 
@@ -32,7 +33,11 @@ def worst_case(grid: Grid, palette: Palette) -> Iterator[Picture]:
     most = max(len(contests[setting].defences) for setting in shown)
     titles = [grid.condition_name(setting, without=grid.attack_places) for setting in shown]
     height = 0.17 * min(most, MOST_BARS) + 0.3
-    canvas = Canvas(titles, 2, (4.5, height if len(shown) > 1 else height / 1.4), shared=False)
+    texts = [*titles, *map(grid.defence_name, grid.contestants)]
+    columns = 2 if max(map(len, texts)) <= LETTERS_IN_HALF_A_PAGE else 1
+    canvas = Canvas(
+        titles, columns, (4.5, height if len(shown) > 1 else height / 1.4), shared=False
+    )
     looks = [EACH_ATTACK]
     for panel, setting in zip(canvas.panels, shown, strict=True):
         _draw_bars(panel, grid, palette, contests[setting])
@@ -67,14 +72,8 @@ def _draw_bars(panel: Axes, grid: Grid, palette: Palette, held: Contest) -> None
     for row, worst in enumerate(means.argmin(1)):
         diverged = held.diverged[order[row], worst].any()
         attack = wrapped(grid.condition_name(held.conditions[worst], without=others), 1.6, 1)
-        text = f"{means[row, worst]:5.1f}  {attack}{' (diverged)' if diverged else ''}"
-        panel.text(
-            102,
-            row,
-            text.replace(" ", "\N{FIGURE SPACE}", text.startswith(" ")),
-            va="center",
-            size=6.5,
-        )
+        text = f"{means[row, worst]:\N{FIGURE SPACE}>4.1f}  {attack}{' (diverged)' * int(diverged)}"
+        panel.text(102, row, text, va="center", size=6.5)
     panel.set_yticks(rows, [wrapped(grid.defence_name(defence), 1.8, 1) for defence in defences])
     panel.set(xlim=(0, 100), ylim=(len(defences) - 0.5, -0.5), xticks=(0, 50, 100))
     panel.grid(axis="x")
@@ -88,7 +87,7 @@ def clean_against_robust(grid: Grid, palette: Palette) -> Iterator[Picture]:
     scores = spread(evasions, MOST_EVASIONS)
     shown = thinned(conditions, MOST_EVASION_ROWS if len(scores) > 1 else MOST_PANELS)
     pairs = [(condition, score) for condition in shown for score in scores]
-    titles = [_joined([score.path[-1], grid.condition_name(place)]) for place, score in pairs]
+    titles = [_joined([score.label, grid.condition_name(place)]) for place, score in pairs]
     canvas = Canvas(titles, len(scores) if len(scores) > 1 else 3, (2.8, 1.7), shared=False)
     drawn = set()
     for panel, (condition, score) in zip(canvas.panels, pairs, strict=True):

@@ -20,9 +20,10 @@ TIE = "#ececec"
 
 def winner_map(grid: Grid, palette: Palette, standings: Standings) -> Iterator[Picture]:
     contests = {key: each for key, each in standings.by_condition.items() if len(each.defences) > 1}
+    tried = [set(labels) for labels in zip(*grid.trials, strict=True)]
     levels = [
-        [label for label in axis.labels if label in {trial[place] for trial in grid.trials}]
-        for place, axis in enumerate(grid.condition_axes)
+        [label for label in axis.labels if label in labels]
+        for axis, labels in zip(grid.condition_axes, tried, strict=True)
     ]
     varied = sorted(range(len(levels)), key=lambda place: -len(levels[place]))[:2]
     if not contests or sum(len(levels[place]) > 1 for place in varied) < 2:
@@ -54,14 +55,12 @@ def winner_map(grid: Grid, palette: Palette, standings: Standings) -> Iterator[P
         panel.tick_params(length=0)
     canvas.label(*(grid.axis_name(grid.condition_axes[place]) for place in (across, down)))
     if any(map(_doubtful, drawn)):
-        canvas.legend(
-            [Patch(fc="white", ec="#555555", label="outline: seeds could explain the win")]
-        )
+        canvas.legend([Patch(fc="#eeeeee", ec="#555555", label="seeds could explain the win")])
     title = next(iter(contests.values())).score.title
     yield canvas.picture(
         "winners",
         "Which defence wins where",
-        f"The winner, its final test {title} (%), and its lead over the runner-up in points.",
+        f"The winner, its final test {title} (%), and its lead over the closest rival in points.",
         "With one seed, small leads may be chance." * any(len(each.seeds) < 2 for each in drawn),
         "A blank has fewer than two finished defences." * (len(contests) < len(grid.trials)),
         palette.note,

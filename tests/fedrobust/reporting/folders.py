@@ -56,7 +56,9 @@ def write_sweep(axes, outcome, folder="sweep", keys=None, published=(), name="sw
         if facts is ...:
             continue
         if facts is not None:
-            write_run(folder / f"r{number}", **facts if isinstance(facts, dict) else {"accuracy": facts})
+            write_run(
+                folder / f"r{number}", **facts if isinstance(facts, dict) else {"accuracy": facts}
+            )
         values = dict(zip(axes, labels, strict=True))
         runs.append({"folder": f"r{number}", "values": values, "error": None})
     keys = {axis: [axis] for axis in axes} | (keys or {})

@@ -146,11 +146,13 @@ def _where(grid: Grid, standings: Standings) -> Iterator[str]:
         yield f"The other wins went to {grid.names(rest)}."
     if ties := sum(not each.decided for each in contested.values()):
         yield f"There was a tie in {counted(ties, 'condition')}."
+    if short := sum(len(each.defences) < len(grid.contestants) for each in contested.values()):
+        yield f"In {counted(short, 'condition')}, some defence has no result to compare."
     decided = [each for each in contested.values() if each.decided]
     if tested := [each for each in decided if len(each.seeds) > 1]:
         unsure = sum(not each.beyond_seeds for each in tested)
         share = {0: "none", len(tested): "each"}.get(unsure, unsure)
-        which = "these wins" if len(tested) == len(decided) else "the wins that had several seeds"
+        which = "the wins" if len(tested) == len(decided) else "the wins that had several seeds"
         yield f"Seeds could explain {share} of {which}."
 
 
@@ -212,15 +214,16 @@ def _mislabelling(grid: Grid) -> Iterator[str]:
         return
     setting, run = audited[0]
     if not (suspects := label_errors(run)):
-        yield "The label audit found no client that mislabels."
+        yield "The label audit found no client that gives most of a class one wrong label."
         return
     if len(audited) > 1:
         flagged = sum(bool(label_errors(each)) for _, each in audited)
-        yield f"The label audit found mislabelling in {flagged} of the {len(audited)} audited runs."
+        yield f"The label audit has suspects in {flagged} of the {len(audited)} audited runs."
     where = f"At {setting}, the" if setting else "The"
-    yield f"{where} label audit suspects {clients_named(list(suspects))}."
+    yield f"{where} label audit suspects {clients_named(sorted(suspects))}."
     for client, errors in list(suspects.items())[:MOST_CLIENTS_DESCRIBED]:
-        yield f"Client {client} labels {listed(errors, most=3)}."
+        yield f"Client {client} seems to label {listed(errors, most=2)}."
+    yield "These are estimates, and a small share may be noise."
 
 
 def _against_published(published: Sequence[Comparison]) -> Iterator[str]:

@@ -7,42 +7,46 @@ import numpy as np
 from fedrobust.reporting.grid import Grid
 from fedrobust.reporting.run import Run
 
-LEAST_SHARE = 0.3
-
 
 class LabelError(NamedTuple):
+    """`share` is of all the client's samples."""
+
     true: str
     given: str
     share: float
 
     def __str__(self) -> str:
-        return f"{self.true} as {self.given} ({self.share:.0%})"
+        return f"{self.true} as {self.given} ({self.share:.0%} of its data)"
 
 
 def confusions(run: Run) -> dict[int, np.ndarray]:
-    """By client: true class x given label, with NaN in the row of a class that it does not hold."""
-    found = {}
-    for client, shares in enumerate(run.summary.get("label_confusion") or []):
-        if shares is not None:
-            unknown = [None] * len(shares)
-            matrix = np.array([row or unknown for row in shares], float)
-            totals = matrix.sum(1, keepdims=True)
-            found[client] = matrix / np.where(totals > 0, totals, np.nan)
-    return found
+    """By client: the share of its samples in each true class x given label."""
+    estimates = enumerate(run.summary.get("label_confusion") or [])
+    return {client: np.array(shares, float) for client, shares in estimates if shares is not None}
+
+
+def by_class(confusion: np.ndarray) -> np.ndarray:
+    """Each row as shares of its class, and NaN for a class that the client does not hold."""
+    totals = confusion.sum(1, keepdims=True)
+    return confusion / np.where(totals > 0, totals, np.nan)
+
+
+def swaps(confusion: np.ndarray) -> np.ndarray:
+    """The (true, given) pairs in which most of a class gets one wrong label."""
+    return np.argwhere((by_class(confusion) > 0.5) & ~np.eye(len(confusion), dtype=bool))
 
 
 def label_errors(run: Run) -> dict[int, list[LabelError]]:
-    """The clients that seem to mislabel, and each one's errors from the largest share down."""
+    """The clients that seem to mislabel, and their errors, both from the largest share down."""
     found = {}
     for client, matrix in confusions(run).items():
         errors = [
             LabelError(run.classes[true], run.classes[given], matrix[true, given])
-            for true, given in np.argwhere(matrix >= LEAST_SHARE)
-            if true != given
+            for true, given in swaps(matrix)
         ]
         if errors:
             found[client] = sorted(errors, key=lambda error: -error.share)
-    return found
+    return dict(sorted(found.items(), key=lambda item: -sum(error.share for error in item[1])))
 
 
 def audits(grid: Grid) -> list[tuple[str, Run]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fedrobust.reporting.contest import Standings
 from fedrobust.reporting.grid import Grid, Labels
-from fedrobust.reporting.label_errors import LEAST_SHARE, audits, label_errors
+from fedrobust.reporting.label_errors import audits, label_errors
 from fedrobust.reporting.published import Comparison
 from fedrobust.reporting.run import Run
 from fedrobust.reporting.scores import (
@@ -97,7 +97,9 @@ def _ranking(grid: Grid, standings: Standings) -> Iterator[Table]:
         columns["test"] = _spread(test.mean(0).tolist(), diverged)
         if len(overall.conditions) > 1:
             columns["worst condition"] = hundredths(min(test.mean(1), key=lambda x: score.sign * x))
-            columns["conditions won"] = str(len(wins.get(defence, [])))
+            columns["conditions won"] = str(
+                len(set(wins.get(defence, [])) & set(overall.conditions))
+            )
         best = overall.decided and place == 0
         rows.append([Cell(text, best) for text in columns.values()])
     scope = f"{counted(len(overall.conditions), 'condition')} and "
@@ -163,12 +165,12 @@ def _published(published: Sequence[Comparison]) -> Table:
 
 def _label_errors(grid: Grid) -> Table:
     rows = [
-        [Cell(text) for text in (setting, str(client), listed(errors, most=10)) if text]
+        [Cell(text) for text in (setting, str(client), listed(errors, most=3)) if text]
         for setting, run in audits(grid)
         for client, errors in label_errors(run).items()
     ]
     header = [*(["run"] if grid.study.axes else []), "client", "labels"]
-    note = f"Estimated: each class of which {LEAST_SHARE:.0%} or more gets one wrong label."
+    note = "Classes that mostly get one wrong label, by an estimate; a small share may be noise."
     return Table("label errors", "Clients that seem to mislabel", note, header, rows, len(header))
 
 

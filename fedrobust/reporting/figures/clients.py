@@ -17,7 +17,7 @@ from fedrobust.reporting.figures.canvas import Canvas, Picture, left_out, spread
 from fedrobust.reporting.figures.curves import label_rounds
 from fedrobust.reporting.figures.palette import Look
 from fedrobust.reporting.grid import Grid
-from fedrobust.reporting.label_errors import LEAST_SHARE, audits, confusions, label_errors
+from fedrobust.reporting.label_errors import audits, by_class, confusions, label_errors, swaps
 from fedrobust.reporting.run import Run
 from fedrobust.run_files import TRUST
 
@@ -122,13 +122,12 @@ def label_confusion(grid: Grid) -> Iterator[Picture]:
         return
     setting, run = audited[0]
     matrices, suspects = confusions(run), label_errors(run)
-    shown = sorted(sorted(matrices, key=lambda c: c not in suspects)[:MOST_CLIENTS_AUDITED])
+    shown = sorted(list(dict.fromkeys([*suspects, *matrices]))[:MOST_CLIENTS_AUDITED])
     titles = [f"client {client}" for client in shown]
     canvas = Canvas(titles, 5 if len(shown) > 6 else 3, (1.9, 1.3 if len(shown) > 6 else 1.8))
     for place, (panel, client) in enumerate(zip(canvas.panels, shown, strict=True)):
-        matrix = matrices[client]
-        image = panel.imshow(matrix, SHARES, aspect="auto", vmin=0, vmax=1)
-        true, given = np.nonzero((matrix >= LEAST_SHARE) & ~np.eye(len(matrix), dtype=bool))
+        image = panel.imshow(by_class(matrices[client]), SHARES, aspect="auto", vmin=0, vmax=1)
+        true, given = swaps(matrices[client]).T
         panel.plot(given, true, "o", ms=8, mfc="none", mec="#d55e00", scalex=False, scaley=False)
         panel.title.set_fontweight("bold" if client in suspects else "normal")
         panel.spines[:].set_visible(True)
@@ -142,7 +141,7 @@ def label_confusion(grid: Grid) -> Iterator[Picture]:
         "label confusion",
         "How each client labels",
         "The label audit's estimate. Right labels lie on the diagonal; rings mark the errors.",
-        "Grey: no estimate for that class." * any(np.isnan(matrices[c]).any() for c in shown),
+        "Grey: too little of that class." * any(0 in matrices[c].sum(1) for c in shown),
         f"From {setting}." if setting else "",
         left_out(1, len(audited), "audited runs, the one with the most suspects"),
         left_out(len(shown), len(matrices), "audited clients, suspects first"),

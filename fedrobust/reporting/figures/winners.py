@@ -63,6 +63,8 @@ def winner_map(grid: Grid, palette: Palette, standings: Standings) -> Iterator[P
         f"The winner, its final test {title} (%), and its lead over the closest rival in points.",
         "With one seed, small leads may be chance." * any(len(each.seeds) < 2 for each in drawn),
         "A blank has fewer than two finished defences." * (len(contests) < len(grid.trials)),
+        "Some cells lack a defence that has no result there."
+        * any(len(each.defences) < len(grid.contestants) for each in drawn),
         palette.note,
         left_out(len(drawn), len(contests), "conditions"),
     )

@@ -106,7 +106,7 @@ def test_twenty_rules_get_eight_colours_and_only_the_drawn_trust_logs_are_read(d
 
 
 def test_among_many_clients_the_one_that_mislabels_is_shown(drawn):
-    matrices = [np.eye(3).tolist()] * 99 + [np.eye(3)[[0, 2, 2]].tolist()]
+    matrices = [(np.eye(3) / 3).tolist()] * 99 + [(np.eye(3)[[0, 2, 2]] / 3).tolist()]
     figure = drawn(write_run("run", label_confusion=matrices))["label confusion"]
     panel = figure.figure.axes[14]
     assert panel.get_title() == "client 99"

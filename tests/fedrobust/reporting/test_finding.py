@@ -104,6 +104,7 @@ def test_finishing_only_the_easy_condition_wins_nothing(status):
     assert text.startswith("The best defence was a, with 65.00%")
     assert f"Not counted, of 6 runs: 1 {status or 'pending'}." in text
     assert "leaves out quick" in text
+    assert "In 1 condition, some defence has no result" in text
     assert table(folder)[2] == ["one-class", "*40.00", "35.00", status or "pending"]
 
 
@@ -233,10 +234,12 @@ def test_published_figures_stand_beside_every_cell_that_they_match():
 
 
 def test_it_says_which_client_mislabels_what():
-    honest, careless = np.eye(3).tolist(), [[1, 0, 0], [0.1, 0.1, 0.8], None]
-    folder = write_run("run", None, attack=None, label_confusion=[honest, None, careless])
-    assert "suspects client 2. Client 2 labels dog as fox (80%)." in words(folder)
-    assert table(folder, "label errors")[1:] == [["2", "dog as fox (80%)"]]
+    unsure = [[0.6, 0.4, 0], [0, 0, 0], [0, 0, 0]]
+    careless = [[0.5, 0, 0], [0.05, 0.05, 0.4], [0, 0, 0]]
+    folder = write_run("run", None, attack=None, label_confusion=[unsure, None, careless])
+    swap = "dog as fox (40% of its data)"
+    assert f"suspects client 2. Client 2 seems to label {swap}." in words(folder)
+    assert table(folder, "label errors")[1:] == [["2", swap]]
 
 
 def test_an_unfinished_single_run_is_no_result():

@@ -106,6 +106,20 @@ def test_real_loose_runs_are_compared_and_the_diverged_one_loses():
     assert rows == [["mean", "diverged"], ["median", "completed"]]
 
 
+def test_a_real_sweep_has_a_row_a_run_and_a_baseline_that_is_not_ranked():
+    rules = {"baseline": {"attack": "none"}, "mean": {}, "median": {RULE: "median"}}
+    sweep = {"rule": rules, "seed": [0, 1]}
+    attack = {"name": "sign-flip", "scale": 20}
+    fedrobust.run(DIGITS | {"attack": attack, "sweep": sweep}, out="sweep", jobs=1)
+    frame = fedrobust.results("sweep")
+    assert frame["rule"].tolist() == [rule for rule in rules for _ in range(2)]
+    means = frame.groupby("rule")["accuracy"].mean()
+    page = fedrobust.report("sweep").read_text()
+    ranked = means.drop("baseline")
+    assert f"The best defence was {ranked.idxmax()}, with {ranked.max():.2%}" in page
+    assert f"the baseline has {means['baseline']:.2%}" in page
+
+
 def test_a_run_folder_of_format_1_opens():
     shutil.copytree(Path(__file__).parents[2] / "data/run-format-1", "old")
     assert "nan by client 3" in write_report("old").finding[0]

@@ -10,6 +10,7 @@ import typer
 import fedrobust
 from fedrobust.cli import deployment
 from fedrobust.cli.options import Assignments, Device, ManifestPath, exit_status, overrides_from
+from fedrobust.core.errors import InputError
 
 app = typer.Typer(
     help="Federated learning under attack, on Flower.",
@@ -83,6 +84,10 @@ def run(
             typer.echo(closing_summary(result))
         else:
             typer.echo(result)
+            try:
+                _report(result.folder)
+            except InputError as error:  # The exit status speaks of the runs.
+                typer.echo(f"no report: {error}", err=True)
     raise typer.Exit(0 if result.status == "completed" else 1)
 
 
@@ -93,6 +98,20 @@ def check(manifest: ManifestPath, assignments: Assignments = None) -> None:
         from fedrobust.checking import description
 
         typer.echo(description(manifest, overrides_from(assignments)))
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(help="A sweep's or a run's folder.")]) -> None:
+    """Write tables, figures and report.html, and say which defence did best."""
+    with exit_status():
+        _report(folder)
+
+
+def _report(folder: Path) -> None:
+    from fedrobust.reporting import write_report
+
+    page, finding = write_report(folder)
+    typer.echo("\n\n".join(["", *finding, f"Report: {page}"])[1:])
 
 
 @app.command()

@@ -18,7 +18,8 @@ class DensePass:
     def __init__(self, network: Network, weights: Tensor, inputs: Tensor, labels: Tensor) -> None:
         self._layout = network.layout
         tensors = self._layout.views(weights)
-        self._matrices, self._inputs = tensors[::2], []
+        self._matrices = tensors[::2]
+        self._inputs: list[Tensor] = []
         values = network.normalize(inputs).flatten(2)
         for matrix, bias in zip(self._matrices, tensors[1::2], strict=True):
             self._inputs.append(values.relu_() if self._inputs else values)

@@ -1,12 +1,15 @@
 """Steps that tame the updates before a rule sees them."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
+from fedrobust.core.blocks import allocate, column_blocks, in_threads
 from fedrobust.core.distances import squared_distances
 from fedrobust.core.settings import Component, Count, Positive
 from strategies.rules.distances import distance_array
@@ -77,10 +80,12 @@ class Nnm(PreAggregator):
 
     def __call__(self, updates: Tensor, f: int, source: np.random.Generator) -> Mixed:
         count = len(updates)
-        distances = squared_distances(updates).fill_diagonal_(-math.inf)
-        nearest = distances.argsort(dim=1, stable=True)[:, : count - f]
-        mixing = updates.new_zeros(count, count).scatter_(1, nearest, 1 / (count - f))
-        return Mixed(mixing @ updates, mixing)
+        squares = squared_distances(updates)
+        np.fill_diagonal(squares, -math.inf)
+        members = np.zeros((count, count), bool)
+        np.put_along_axis(members, squares.argsort(kind="stable")[:, : count - f], True, 1)
+        mixing = torch.from_numpy(members / (count - f)).to(updates)
+        return Mixed(_mixed(mixing, updates), mixing)
 
 
 class Bucketing(PreAggregator):
@@ -98,9 +103,14 @@ class Bucketing(PreAggregator):
         count = len(updates)
         buckets = source.permutation(count) // self.s
         shares = 1 / np.bincount(buckets)[buckets]
-        means = updates.new_zeros(self.rows_from(count), updates.shape[1])
-        for update, bucket, share in zip(updates, buckets.tolist(), shares.tolist(), strict=True):
-            means[bucket].add_(update, alpha=share)
+        means = allocate(updates, self.rows_from(count), updates.shape[1])
+        rows, targets, started = updates.unbind(), means.unbind(), set()
+        for update, bucket, share in zip(rows, buckets.tolist(), shares.tolist(), strict=True):
+            if bucket in started:
+                targets[bucket].add_(update, alpha=share)
+            else:
+                torch.mul(update, share, out=targets[bucket])
+                started.add(bucket)
         members = np.arange(len(means))[:, None] == buckets
         return Mixed(means, updates.new_tensor(members * shares))
 
@@ -111,6 +121,29 @@ class Bucketing(PreAggregator):
         return (rows - 1) * self.s + 1
 
 
+def _mixed(mixing: Tensor, updates: Tensor) -> Tensor:
+    """`mixing @ updates`. Many updates share their neighbours, and such rows are computed once."""
+    if not updates.is_cpu or len(blocks := column_blocks(*updates.shape)) == 1:
+        return mixing @ updates
+    result = allocate(updates, *updates.shape)
+    weights, values, output = mixing.numpy(), updates.numpy(), result.numpy()
+    places: dict[bytes, int] = {}
+    sources = [places.setdefault(row.tobytes(), len(places)) for row in weights]
+    distinct = weights[np.unique(sources, return_index=True)[1]]
+
+    def mix(share: Sequence[slice]) -> None:
+        for columns in share:
+            np.matmul(distinct, values[:, columns], out=output[: len(distinct), columns])
+
+    in_threads(mix, blocks)
+    # No source is later than its row, so going backwards overwrites none that is still needed.
+    for row, source in reversed(list(enumerate(sources))):
+        if row != source:
+            output[row] = output[source]
+    return result
+
+
 def _clipped(updates: Tensor, norms: np.ndarray, bound: float) -> Mixed:
-    scales = updates.new_tensor(clipping_scales(norms, bound).tolist())
-    return Mixed(updates * scales[:, None], scales.diag())
+    scales = torch.from_numpy(clipping_scales(norms, bound)).type_as(updates)
+    clipped = torch.mul(updates, scales[:, None], out=allocate(updates, *updates.shape))
+    return Mixed(clipped, scales.diag())

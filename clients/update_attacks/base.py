@@ -9,6 +9,7 @@ from torch import Tensor
 
 from clients.attack import Attack
 from clients.update_attacks.honest_updates import HonestUpdates
+from fedrobust.core.blocks import allocate
 from fedrobust.core.exchange import Replies
 from fedrobust.core.seeds import stream
 
@@ -68,7 +69,8 @@ class UpdateAttack(Attack):
             return replace(replies)
         others = sorted(set(range(len(replies.clients))).difference(rows))
         honest = HonestUpdates(replies.updates[:, :parameter_count], others or rows)
-        forged = replace(replies, updates=replies.updates.clone())
+        copy = allocate(replies.updates, *replies.updates.shape).copy_(replies.updates)
+        forged = replace(replies, updates=copy)
         self.forge(Scene(forged, rows, honest, defence, seed, round))
         return forged
 

@@ -53,8 +53,7 @@ class Fang(UpdateAttack):
     def _lambda(self, honest: HonestUpdates, signs: Tensor, attackers: int) -> float:
         """Distances to -lambda s are quadratic in lambda, so a trial needs no pass over updates."""
         size = max(1, int(signs.count_nonzero()))
-        between = honest.squared_distances().cpu().numpy()
-        between = np.sort(between, axis=1)[:, 1:]
+        between = np.sort(honest.squared_distances(), axis=1)[:, 1:]
         norms = np.array([torch.linalg.vector_norm(row).item() for row in honest])
         along = np.array([row.dot(signs).item() for row in honest])
         neighbours = max(1, honest.count - 2)

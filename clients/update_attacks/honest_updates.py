@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
-VALUES_PER_BLOCK = 1 << 15
+from fedrobust.core.blocks import combination
+from fedrobust.core.distances import squared_distances
 
 
 class HonestUpdates:
-    """These `rows` of `updates`."""
+    """These `rows`, in rising order, of finite `updates`."""
 
     def __init__(self, updates: Tensor, rows: list[int]) -> None:
         self._updates, self._rows = updates, rows
@@ -24,10 +26,11 @@ class HonestUpdates:
 
     @cached_property
     def mean(self) -> Tensor:
-        total = torch.zeros_like(self[0])
-        for update in self:
-            total += update
-        return total.div_(self.count)
+        shares = [0.0] * len(self._updates)
+        for row in self._rows:
+            shares[row] = 1 / self.count
+        span = slice(self._rows[0], self._rows[-1] + 1)
+        return combination(self._updates.new_tensor(shares[span]), self._updates[span])
 
     @cached_property
     def deviation(self) -> Tensor:
@@ -53,15 +56,9 @@ class HonestUpdates:
         """Each update's squared distance from the mean, in float64."""
         return torch.stack([offset.dot(offset) for offset in self._offsets()]).double()
 
-    def squared_distances(self) -> Tensor:
+    def squared_distances(self) -> np.ndarray:
         """Between every two updates, in float64."""
-        rows = torch.tensor(self._rows, device=self._updates.device)
-        gram = self._updates.new_zeros(self.count, self.count, dtype=torch.float64)
-        width = max(256, VALUES_PER_BLOCK // self.count)
-        for block, mean in zip(self._updates.split(width, 1), self.mean.split(width), strict=True):
-            offsets = block.index_select(0, rows).sub_(mean)
-            gram += offsets @ offsets.T
-        return (gram.diagonal() + gram.diagonal()[:, None] - 2 * gram).clamp_(min=0)
+        return squared_distances(self._updates, self._rows)
 
     def _offsets(self) -> Iterator[Tensor]:
         """Each x_i - mean in turn, in one vector that the next overwrites."""

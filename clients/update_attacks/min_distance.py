@@ -34,7 +34,7 @@ class MinMax(MinDistance):
     def reach(self, honest: HonestUpdates, direction: Tensor) -> Tensor:
         # For each i, t^2 + 2 t along_i + radius_i^2 <= diameter^2.
         along = honest.along(direction)
-        slack = honest.squared_distances().max() - honest.squared_radii()
+        slack = honest.squared_distances().max().item() - honest.squared_radii()
         return ((along.square() + slack.clamp_(min=0)).sqrt() - along).min()
 
 

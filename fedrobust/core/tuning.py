@@ -12,7 +12,7 @@ LARGEST_REUSED_BYTES = 31 << 20
 
 
 @cache
-def _numpy_blas() -> ThreadpoolController:
+def numpy_blas() -> ThreadpoolController:
     """It only meets small matrices, and its idle threads spin on the cores that torch needs."""
     return ThreadpoolController().select(threading_layer="pthreads")
 
@@ -30,7 +30,7 @@ def tuned(single_thread: bool) -> Iterator[None]:
     torch.set_flush_denormal(True)
     torch.set_num_threads(1 if single_thread else threads)
     try:
-        with _numpy_blas().limit(limits=1):
+        with numpy_blas().limit(limits=1):
             yield
     finally:
         torch.set_flush_denormal(was_flushing)

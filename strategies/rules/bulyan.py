@@ -1,4 +1,3 @@
-import numpy as np
 from torch import Tensor
 
 from fedrobust.core.distances import squared_distances
@@ -24,9 +23,9 @@ class Bulyan(Rule):
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
         count, f = len(updates), self.tolerated
-        squares = squared_distances(updates).cpu().numpy()
-        left = np.ones(count, bool)
+        squares = squared_distances(updates)
+        left, picked = list(range(count)), []
         for _ in range(count - 2 * f):
-            rows = np.flatnonzero(left)
-            left[rows[krum_scores(squares[rows[:, None], rows], f).argmin()]] = False
-        return Aggregate(mean_around_median(updates, np.flatnonzero(~left).tolist(), count - 4 * f))
+            scores = krum_scores(squares.take(left, 0).take(left, 1), f)
+            picked.append(left.pop(scores.argmin()))
+        return Aggregate(mean_around_median(updates, sorted(picked), count - 4 * f))

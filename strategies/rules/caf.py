@@ -22,14 +22,15 @@ class Caf(Rule):
     needs_f = True
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
-        squares = squared_distances(updates).cpu().numpy()
-        shares = np.ones(len(updates))
-        best, least_variance = shares.copy(), math.inf
-        while least_variance > 0 and shares.sum() > len(updates) - 2 * self.tolerated:
-            rows = np.flatnonzero(shares)
-            weights = shares[rows] / shares.sum()
-            variance, scores = top_direction(squares[rows[:, None], rows], weights)
+        squares = squared_distances(updates)
+        count = len(squares)
+        rows, shares, total = np.arange(count), np.ones(count), float(count)
+        best, least_variance = (rows, shares), math.inf
+        while least_variance > 0 and total > count - 2 * self.tolerated:
+            variance, scores = top_direction(squares.take(rows, 0).take(rows, 1), shares / total)
             if variance < least_variance:
-                best, least_variance = shares.copy(), variance
-            shares[rows] *= 1 - scores
-        return weighted_mean(updates, best)
+                best, least_variance = (rows, shares), variance
+            shares = shares * (1 - scores)
+            (left,) = shares.nonzero()
+            rows, shares, total = rows[left], shares[left], math.fsum(shares.tolist())
+        return weighted_mean(updates, np.bincount(*best, minlength=count))

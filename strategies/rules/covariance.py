@@ -23,4 +23,4 @@ def top_direction(squares: np.ndarray, weights: np.ndarray) -> tuple[float, np.n
     # LAPACK can fail to converge on entries hundreds of orders of magnitude apart.
     values, vectors = np.linalg.eigh((matrix / unit).round(DECIMALS))
     projections = np.abs(scaled @ vectors[:, -1])
-    return float(values[-1] * unit), (projections / (projections.max() or 1)) ** 2
+    return float(values[-1] * unit), np.square(projections / (max(projections.tolist()) or 1))

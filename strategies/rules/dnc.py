@@ -41,6 +41,6 @@ class Dnc(Rule):
         passes = np.zeros(count)
         for _ in range(self.repeats):
             squares = squared_distances(sampled_columns(updates, self.coordinates, source))
-            _, scores = top_direction(squares.cpu().numpy(), np.full(count, 1 / count))
+            _, scores = top_direction(squares, np.full(count, 1 / count))
             passes += least(scores, count - self.dropped)
         return weighted_mean(updates, passes == passes.max())

@@ -29,7 +29,7 @@ class Faba(Rule):
                 # Beyond even float64, an attacker would tie with the honest clients.
                 by_pairs = math.inf in scores.tolist()
             if by_pairs:
-                squares = squared_distances(updates).cpu().numpy() if squares is None else squares
+                squares = squared_distances(updates) if squares is None else squares
                 # The farthest from the mean has the greatest summed squared distance to the rest.
                 scores = (squares * kept).sum(1)
             kept[np.where(kept, scores, -1).argmax()] = False

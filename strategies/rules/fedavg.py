@@ -42,6 +42,8 @@ def capped_sizes(reported: Sequence[object]) -> list[float]:
 
 
 def _size(count: object) -> float:
+    if type(count) is int and 0 < count < MAX_SIZE:
+        return float(count)
     if isinstance(count, bool) or not isinstance(count, Real):
         return 0.0
     try:

@@ -1,6 +1,7 @@
 import numpy as np
 from torch import Tensor
 
+from fedrobust.core.blocks import allocate
 from fedrobust.core.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
 
@@ -19,10 +20,10 @@ class Krum(Rule):
         return 2 * self.tolerated + 3
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
-        best = int(krum_scores(squared_distances(updates).cpu().numpy(), self.tolerated).argmin())
+        best = int(krum_scores(squared_distances(updates), self.tolerated).argmin())
         weights = updates.new_zeros(len(updates))
         weights[best] = 1
-        return Aggregate(updates[best].clone(), weights)
+        return Aggregate(allocate(updates, updates.shape[1]).copy_(updates[best]), weights)
 
 
 def krum_scores(squares: np.ndarray, f: int) -> np.ndarray:

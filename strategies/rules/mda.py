@@ -30,7 +30,7 @@ class Mda(Rule):
         return None
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
-        squares = squared_distances(updates).cpu().numpy()
+        squares = squared_distances(updates)
         return weighted_mean(updates, _tightest(squares, self.tolerated))
 
 
@@ -47,6 +47,10 @@ def _tightest(squares: np.ndarray, drops: int) -> np.ndarray:
         if len(dropped) == drops:
             if left[pair] <= best[0]:
                 best = min(best, (left[pair], left.clip(0).sum(), dropped))
+            continue
+        # To match the best, the remaining drops must break every pair that is farther apart.
+        too_far = np.sort((left > best[0]).sum(1))
+        if 2 * too_far[len(dropped) - drops :].sum() < too_far.sum():
             continue
         for end in pair:
             if end not in pinned:

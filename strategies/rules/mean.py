@@ -1,5 +1,6 @@
 from torch import Tensor
 
+from fedrobust.core.blocks import combination
 from strategies.rules.base import Aggregate, Context, Rule
 
 
@@ -13,8 +14,9 @@ class Mean(Rule):
     name = "mean"
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
-        weights = updates.new_full((len(updates),), 1 / len(updates))
-        return Aggregate(weights @ updates, weights)
+        count = updates.shape[0]
+        weights = updates.new_full((count,), 1 / count)
+        return Aggregate(combination(weights, updates), weights)
 
     def combine_buffers(self, changes: Tensor) -> Tensor:
         return self(changes, Context()).vector

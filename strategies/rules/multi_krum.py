@@ -28,5 +28,5 @@ class MultiKrum(Krum):
         return max(super().min_updates, (self.m or 0) + self.tolerated)
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
-        scores = krum_scores(squared_distances(updates).cpu().numpy(), self.tolerated)
+        scores = krum_scores(squared_distances(updates), self.tolerated)
         return weighted_mean(updates, least(scores, self.m or len(updates) - self.tolerated))

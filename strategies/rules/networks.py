@@ -29,8 +29,9 @@ def network(count: int, trim: int | None) -> Network:
     """Sorts two or more rows. Given `trim`, it only drops that many at each end, and is shorter."""
     comparisons = _both_ends(count) if trim == 1 else _pairwise(count)
     kept = range(trim or 0, count - (trim or 0))
-    roles: list[object] = [(rank if trim is None else "kept") for rank in range(count)]
-    roles = [role if rank in kept else None for rank, role in enumerate(roles)]
+    roles: list[object] = [None] * count
+    for rank in kept:
+        roles[rank] = rank if trim is None else "kept"
     return _placed(_needed(list(comparisons), roles), count, kept)
 
 

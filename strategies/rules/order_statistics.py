@@ -1,15 +1,13 @@
 """Per-coordinate means of the middle values."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from fedrobust.core.blocks import column_blocks
+from fedrobust.core.blocks import allocate, column_blocks, in_threads, row_mean
 from strategies.rules.networks import network
 
 MIN_WIDTH_FOR_A_NETWORK = 4096
@@ -29,7 +27,7 @@ def middle_mean(updates: Tensor, trim: int) -> Tensor:
 
     Extremes never enter a sum, where a huge one would wipe out the other values' digits.
     """
-    return _per_column(_mean, updates, range(len(updates)), trim) if trim else _mean(updates)
+    return _per_column(_mean, updates, range(len(updates)), trim) if trim else row_mean(updates)
 
 
 def mean_around_median(updates: Tensor, rows: Sequence[int], kept: int) -> Tensor:
@@ -40,7 +38,7 @@ def mean_around_median(updates: Tensor, rows: Sequence[int], kept: int) -> Tenso
     return _per_column(partial(_nearest_mean, kept=kept), updates, rows, None)
 
 
-def _nearest_mean(ordered: Matrix, kept: int) -> Matrix:
+def _nearest_mean(ordered: Matrix, out: Matrix, kept: int) -> None:
     """The nearest values are consecutive, so they include one of any that are `kept` apart."""
     count = len(ordered)
     median = ordered[(count - 1) // 2] / 2 + ordered[count // 2] / 2
@@ -53,47 +51,59 @@ def _nearest_mean(ordered: Matrix, kept: int) -> Matrix:
         lower *= ~nearer
         upper *= nearer
         lower += upper
-    return _mean(ordered[:kept])
+    _mean(ordered[:kept], out)
 
 
-def _mean(rows: Matrix) -> Matrix:
-    """Each value is scaled first, so that the sum cannot overflow."""
+def _mean(rows: Matrix, out: Matrix) -> None:
     if isinstance(rows, Tensor):
-        return rows.new_full((len(rows),), 1 / len(rows)) @ rows
-    return np.einsum("i,ij->j", np.full(len(rows), 1 / len(rows), rows.dtype), rows)
+        out.copy_(row_mean(rows))
+    else:
+        np.einsum("i,ij->j", np.full(len(rows), 1 / len(rows), rows.dtype), rows, out=out)
 
 
 def _per_column(
-    reduce: Callable[[Matrix], Matrix], updates: Tensor, rows: Sequence[int], trim: int | None
+    reduce: Callable[[Matrix, Matrix], None], updates: Tensor, rows: Sequence[int], trim: int | None
 ) -> Tensor:
     """`reduce` gets a sorted copy of `rows`. Given `trim`, it gets their middle, in any order."""
     count, size = len(rows), updates.shape[1]
     chosen = slice(None) if count == len(updates) else list(rows)
     middle = slice(trim, count - (trim or 0))
+    result = allocate(updates, size)
     if not updates.is_cpu:
-        return reduce(updates[chosen].sort(0).values[middle])
+        reduce(updates[chosen].sort(0).values[middle], result)
+        return result
 
-    values, blocks = updates.numpy(), column_blocks(count, size)
+    values, output, blocks = updates.numpy(), result.numpy(), column_blocks(count, size)
     width = min(size, blocks[0].stop)
 
-    def by_sorting(columns: slice) -> np.ndarray:
+    def by_sorting(share: Sequence[slice]) -> None:
         # Only contiguous values are sorted with vector instructions.
-        block = values[chosen, columns].T.copy()
-        block.sort()
-        return reduce(block.T[middle] if trim else block.T.copy())
+        scratch = np.empty((width, count), values.dtype)
+        upright = np.empty((0 if trim else count, width), values.dtype)
+        for columns in share:
+            block = scratch[: size - columns.start]
+            block[:] = values[chosen, columns].T
+            block.sort()
+            if trim:
+                reduce(block.T[middle], output[columns])
+            else:
+                upright[:, : len(block)] = block.T
+                reduce(upright[:, : len(block)], output[columns])
+
+    def by_network(share: Sequence[slice]) -> None:
+        order, scratch = network(count, trim), np.empty((count + 1, width), values.dtype)
+        for columns in share:
+            inputs = (values[row, columns] for row in rows)
+            reduce(order(inputs, scratch[:, : size - columns.start]), output[columns])
 
     if _suits_a_network(count, width, trim):
-        order, scratch = network(count, trim), np.empty((count + 1, width), values.dtype)
-        parts = [
-            reduce(order((values[row, part] for row in rows), scratch[:, : size - part.start]))
-            for part in blocks
-        ]
-    elif (threads := min(torch.get_num_threads(), len(blocks))) > 1:
-        with ThreadPoolExecutor(threads) as pool:
-            parts = list(pool.map(by_sorting, blocks))
+        # Its steps are so short that threads would only queue for the interpreter.
+        by_network(blocks)
+    elif len(blocks) == 1:
+        by_sorting(blocks)
     else:
-        parts = list(map(by_sorting, blocks))
-    return torch.from_numpy(np.concatenate(parts) if len(parts) > 1 else parts[0])
+        in_threads(by_sorting, blocks)
+    return result
 
 
 def _suits_a_network(count: int, width: int, trim: int | None) -> bool:

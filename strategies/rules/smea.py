@@ -33,7 +33,7 @@ class Smea(Rule):
 
     def __call__(self, updates: Tensor, context: Context) -> Aggregate:
         count, size = len(updates), len(updates) - self.tolerated
-        squares = squared_distances(updates).cpu().numpy()
+        squares = squared_distances(updates)
         subsets = combinations(range(count), size)
         winners = []
         while batch := list(islice(subsets, max(1, VALUES_PER_BATCH // size**2))):

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedrobust.core.blocks import combination
 from strategies.rules.base import Aggregate
 from strategies.rules.order_statistics import coordinate_median
 
@@ -11,8 +12,9 @@ from strategies.rules.order_statistics import coordinate_median
 def weighted_sum(updates: Tensor, weights: np.ndarray) -> Aggregate:
     """A weight outside the type's normal range becomes 0: rounded, it might be far too large."""
     limits = torch.finfo(updates.dtype)
-    usable = (weights >= limits.tiny) & (weights <= limits.max)
-    return _combined(updates, np.where(usable, weights, 0))
+    smallest, greatest = limits.tiny, limits.max
+    usable = [weight if smallest <= weight <= greatest else 0.0 for weight in weights.tolist()]
+    return _combined(updates, np.array(usable))
 
 
 def weighted_mean(updates: Tensor, shares: np.ndarray) -> Aggregate:
@@ -23,8 +25,8 @@ def weighted_mean(updates: Tensor, shares: np.ndarray) -> Aggregate:
 
 
 def _combined(updates: Tensor, weights: np.ndarray) -> Aggregate:
-    coefficients = updates.new_tensor(weights.tolist())
-    return Aggregate(coefficients @ updates, coefficients)
+    coefficients = torch.from_numpy(weights).type_as(updates)
+    return Aggregate(combination(coefficients, updates), coefficients)
 
 
 def clipped_mean(updates: Tensor, kept: np.ndarray, norms: np.ndarray, bound: float) -> Aggregate:

@@ -122,3 +122,19 @@ def test_shapes_reach_a_rule_that_looks_at_layers():
 def test_bad_input_names_its_cause(updates, arguments, cause):
     with pytest.raises(InputError, match=cause):
         aggregate(updates, **arguments)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("rule", ["mean", "fedavg", "centered-clipping"])
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("claimed", [0, 5])
+def test_a_weighted_sum_leaves_out_a_non_finite_row_whatever_its_weight(rule, bad, claimed):
+    vector = aggregate([*ROWS, [1, bad]], rule, sizes=[1, 2, 3, 4, 5, claimed])
+    np.testing.assert_array_equal(vector, aggregate(ROWS, rule, sizes=[1, 2, 3, 4, 5]))
+
+
+def test_a_remembered_rule_does_not_excuse_a_bad_option():
+    aggregate(ROWS, "trimmed-mean", f=1)
+    for options in ({"f": True}, {"f": 1.5}, {"f": [1]}):
+        with pytest.raises(InputError, match="f: "):
+            aggregate(ROWS, "trimmed-mean", **options)

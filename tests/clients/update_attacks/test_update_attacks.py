@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from clients.attack import Attack
-from clients.update_attacks import UpdateAttack, honest_updates
+from clients.update_attacks import UpdateAttack
 from fedrobust import InputError
 from fedrobust.core.exchange import Rejection, Replies
 from fedrobust.core.seeds import stream
@@ -18,7 +18,7 @@ FINITE = [settings for settings in SETTINGS if settings not in ("nan", "inf")]
 
 @pytest.fixture(autouse=True)
 def _several_column_blocks(monkeypatch):
-    monkeypatch.setattr(honest_updates, "VALUES_PER_BLOCK", 1)
+    monkeypatch.setattr("fedrobust.core.blocks.VALUES_PER_BLOCK", 1)
 
 
 def read(settings):

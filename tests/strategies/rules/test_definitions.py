@@ -38,6 +38,7 @@ def test_a_rule_equals_its_definition(name, options, dtype):
     ["trimmed-mean", "faba", "median", "meamed", "krum", "multi-krum", "bulyan", "monna", "flame"],
 )
 def test_many_updates_over_several_blocks(name, monkeypatch):
+    monkeypatch.setattr("fedrobust.core.blocks.MIN_VALUES_FOR_HUGE_PAGES", 1)
     monkeypatch.setattr("fedrobust.core.blocks.VALUES_PER_BLOCK", 1)
     for count, f in [(11, 2), (19, 4), (24, 5), (41, 9)]:
         assert_equals_definition(name, draw(count, count, 600), f)
@@ -98,3 +99,12 @@ def test_each_malformed_reply_lowers_f_down_to_zero():
 def test_buffers_are_guarded_unless_the_rule_is_a_mean():
     assert make("faba", 1).combine_buffers(column(0, 4, 1e30)).item() == 4
     assert make("mean").combine_buffers(column(0, 8, 1, 3)).item() == 3
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_code_for_other_devices_gives_the_same_result(name, monkeypatch):
+    rule, updates = make(name, 2), draw(0, 11, dtype=torch.float32)
+    updates[3] *= 1e25
+    expected = run(rule, updates).vector
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    torch.testing.assert_close(run(rule, updates).vector, expected)

@@ -18,7 +18,7 @@ def either_method(request):
 
 def assert_right(updates):
     rows, before = updates.double(), updates.clone()
-    squares = squared_distances(updates)
+    squares = torch.from_numpy(squared_distances(updates))
     torch.testing.assert_close(squares, ((rows[:, None] - rows) ** 2).sum(2), rtol=1e-4, atol=0)
     assert torch.equal(squares, squares.T)
     assert torch.equal(updates, before)
@@ -52,7 +52,7 @@ def test_a_central_looking_row_with_one_huge_value():
 
 def test_float64_outliers_stay_finite_and_far():
     squares = squared_distances(column(1.7e308, 1, 3, -1e200, 4, dtype=torch.float64))
-    assert squares.isfinite().all()
+    assert np.isfinite(squares).all()
     assert squares[1, [2, 4]].tolist() == [4, 9]
     assert squares[1, [0, 3]].min() > 1e250
 
@@ -67,3 +67,14 @@ def test_distances_from_a_centre_that_is_near_far_or_huge(seed):
     rows, centre = torch.tensor(rows).float(), torch.tensor(centre).float()
     expected = (rows.double() - centre.double()).norm(dim=1)
     torch.testing.assert_close(distances_to(rows, centre), expected, rtol=2e-5, atol=0)
+
+
+@pytest.mark.parametrize("rows", [[0, 2, 3, 7], [4, 5, 6], [5]])
+def test_chosen_rows_over_blocks_and_threads(rows, monkeypatch):
+    monkeypatch.setattr("fedrobust.core.blocks.VALUES_PER_BLOCK", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    updates = draw(0, 8, 1000, torch.float32)
+    updates[1] = 3e38
+    chosen = updates[rows].double()
+    expected = (chosen[:, None] - chosen).square().sum(2)
+    np.testing.assert_allclose(squared_distances(updates, rows), expected, rtol=1e-5)

@@ -49,3 +49,7 @@ def test_huge_values_never_reach_the_result(count, f):
 def test_only_the_given_rows_count_and_a_tie_keeps_the_lesser_value():
     updates = torch.tensor([5.0, 4, 1, 3, 3.5])[:, None].repeat(1, 300)
     assert mean_around_median(updates, [0, 2, 3], 2).tolist() == [2] * 300
+
+
+def test_an_empty_buffer_has_an_empty_middle():
+    assert middle_mean(torch.empty(5, 0), 2).shape == (0,)

@@ -1,22 +1,31 @@
 """Time every update attack and pre-aggregator, beside ByzFL where it has the same thing.
 
-    python benchmarks/attacks.py [--only NAME...] [--no-peers]
+    python benchmarks/attacks.py [--only NAME...] [--sizes NxD...] [--no-peers]
 
 Prints a Markdown table. Both libraries do the same job: from the true updates, which stay
-unchanged, to the matrix that the rule gets. ByzFL's time is its better of torch and NumPy. A fifth
-of the clients attack, and a search makes the same number of runs of the mean on both sides.
+unchanged, to the matrix that the rule gets. ByzFL's time is its better of tensors and arrays.
+A fifth of the clients attack, and a search makes the same number of runs of the mean on both sides.
 The memory column needs Linux with glibc.
 """
 
-import argparse
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from rules import FAULTY_SHARE, SIZES, TRIAL_COLUMNS, extra_bytes, seconds
+from rules import (
+    FAULTY_SHARE,
+    SIZES,
+    Call,
+    Timing,
+    compare,
+    draw_updates,
+    extra_memory,
+    print_table,
+    read_arguments,
+)
 from torch import Tensor
 
 from clients.attack import Attack
@@ -26,7 +35,6 @@ from fedrobust.core.seeds import stream
 from strategies.pre_aggregators import Arc, Bucketing, Clip, Nnm, PreAggregator
 from strategies.rules import Context, Mean
 
-MAX_PEER_SECONDS = 6
 MAX_PEER_BYTES = 4 << 30
 VARIANTS: dict[str, list[dict[str, Any]]] = {
     "ipm": [{"epsilon": 2.0}, {"epsilon": "search"}],
@@ -42,7 +50,7 @@ CHOICES = {
 Subject = UpdateAttack | PreAggregator
 
 
-def own_call(subject: Subject, updates: Tensor, f: int) -> Callable[[], object]:
+def own_call(subject: Subject, updates: Tensor, f: int) -> Call:
     count, size = updates.shape
     if isinstance(subject, PreAggregator):
         return partial(subject, updates, f, stream(0, "benchmark"))
@@ -89,13 +97,11 @@ def counterpart(subject: Subject, f: int) -> Callable[[Any], Any] | None:
     return None
 
 
-def peer_time(subject: Subject, updates: Tensor, f: int) -> tuple[float, bool] | None:
-    """ByzFL's seconds, and whether they had to be scaled up from a trial on the first columns."""
+def peers(subject: Subject, f: int, updates: Tensor) -> Iterator[tuple[str, Call]]:
     if (peer := counterpart(subject, f)) is None:
-        return None
+        return
 
-    def job(library: Any, matrix: Tensor) -> object:
-        rows = matrix if library is torch else matrix.numpy()
+    def job(library: Any, rows: Any) -> object:
         if isinstance(subject, UpdateAttack):
             honest = rows[:-f]
             # Its Gaussian attack draws one vector a call, and ours one for each attacker.
@@ -105,54 +111,41 @@ def peer_time(subject: Subject, updates: Tensor, f: int) -> tuple[float, bool] |
         clips_in_place = isinstance(subject, Clip | Arc)
         return peer(library.asarray(rows, copy=True) if clips_in_place else rows)
 
-    growth = updates.shape[1] / TRIAL_COLUMNS
-    if growth < 10:
-        return min(seconds(partial(job, library, updates), 3) for library in (torch, np)), False
-    trial = updates[:, :TRIAL_COLUMNS].contiguous()
-    guesses = {library: seconds(partial(job, library, trial)) * growth for library in (torch, np)}
-    best = min(guesses, key=guesses.__getitem__)
+    yield "ByzFL, tensors", partial(job, torch, updates)
+    yield "ByzFL, arrays", partial(job, np, updates.numpy())
+
+
+def time_subject(subject: Subject, updates: Tensor, f: int, with_peers: bool) -> Timing:
     # Its NNM gathers a copy of n - f updates for each of the n.
-    too_big = isinstance(subject, Nnm) and updates.nbytes * (len(updates) - f) > MAX_PEER_BYTES
-    if too_big or guesses[best] > MAX_PEER_SECONDS:
-        return guesses[best], True
-    return seconds(partial(job, best, updates)), False
+    gathered = updates.nbytes * (len(updates) - f) if isinstance(subject, Nnm) else 0
+    hopeless = with_peers and gathered > MAX_PEER_BYTES
+    peers_on = partial(peers, subject, f) if with_peers and not hopeless else None
+    timing = compare(subject.name, own_call(subject, updates, f), peers_on, updates)
+    return timing._replace(peer="ByzFL") if hopeless else timing
 
 
-def table_row(name: str, options: dict[str, Any], updates: Tensor, with_peers: bool) -> list[str]:
-    subject, f = CHOICES[name](**options), int(FAULTY_SHARE * len(updates))
-    call = own_call(subject, updates, f)
-    ours, extra = seconds(call, 2), extra_bytes(call)
-    compared = ["", ""]
-    if with_peers and (peer := peer_time(subject, updates, f)):
-        theirs, scaled = peer
-        compared = [f"{theirs * 1000:.2f}{' (extrapolated)' * scaled}", f"{theirs / ours:.1f}x"]
-    return [
-        ", ".join([f"`{name}`", *(f"{key}: {value}" for key, value in options.items())]),
-        "{} x {:,}".format(*updates.shape),
-        f"{ours * 1000:.2f}",
-        *compared,
-        "" if extra is None else f"{extra / updates.nbytes:.2f}x",
-    ]
+def label(name: str, options: dict[str, Any]) -> str:
+    return ", ".join([f"`{name}`", *(f"{key}: {value}" for key, value in options.items())])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Time every update attack and pre-aggregator.")
-    names = list(CHOICES)
-    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
-    parser.add_argument("--no-peers", action="store_true", help="leave out ByzFL")
-    arguments = parser.parse_args()
+    arguments = read_arguments("update attack and pre-aggregator", sorted(CHOICES), SIZES[:2])
     with_peers = not arguments.no_peers and importlib.util.find_spec("byzfl") is not None
-
-    print(f"float32; torch {torch.__version__}; threads: {torch.get_num_threads()}\n")
-    print("| Attack or pre-aggregator | Updates | ms | ByzFL's ms | Speed-up | Extra memory |")
-    print("|---|---|--:|--:|--:|--:|")
-    for shape in SIZES:
-        updates = torch.from_numpy(stream(0, "updates").standard_normal(shape, np.float32))
-        for name in arguments.only:
-            for options in VARIANTS.get(name, [{}]):
-                print(
-                    "|", " | ".join(table_row(name, options, updates, with_peers)), "|", flush=True
-                )
+    subjects = {
+        label(name, options): CHOICES[name](**options)
+        for name in arguments.only
+        for options in VARIANTS.get(name, [{}])
+    }
+    header = ["Name"]
+    rows: dict[str, list[str]] = {name: [] for name in subjects}
+    for count, size in arguments.sizes:
+        updates, f = draw_updates(count, size), int(FAULTY_SHARE * count)
+        header += [f"{count} x {size:,}: ms", "Speed-up"]
+        for name, subject in subjects.items():
+            rows[name] += time_subject(subject, updates, f, with_peers).cells()
+    for name, subject in subjects.items():
+        rows[name].append(extra_memory(own_call(subject, updates, f), updates))
+    print_table([*header, "Memory"], rows)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Time every aggregation rule, beside ByzFL and Flower where they have it.
 
-    python benchmarks/rules.py [--only NAME...] [--no-peers]
+    python benchmarks/rules.py [--only NAME...] [--sizes NxD...] [--no-peers]
 
-Prints a Markdown table. The memory column needs Linux with glibc. Peers run with their defaults:
-ByzFL's geometric median takes three steps, and its CAF one power iteration, where ours converge.
+Prints a Markdown table, and each peer's time on standard error. Ours is a whole call of
+`fedrobust.aggregate`, which also screens for NaN; the peers do not screen. They run with their
+defaults: ByzFL's geometric median takes three steps, and its CAF and SMEA one power iteration,
+where ours converge. The largest size needs about 12 GB, and the memory column Linux with glibc.
 """
 
 import argparse
@@ -12,25 +14,38 @@ import importlib.util
 import math
 import platform
 import re
+import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from flwr.server.strategy import aggregate as flower
+from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
+from flwr.server.strategy import aggregate as legacy
+from flwr.serverapp.strategy.bulyan import aggregate_n_closest_weights
+from flwr.serverapp.strategy.fedtrimmedavg import trim_mean
+from flwr.serverapp.strategy.multikrum import select_multikrum
+from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from torch import Tensor
 
-from fedrobust.core.layout import Layout
-from strategies.rules import Context, Rule
+import fedrobust
+from fedrobust.core.seeds import stream
+from strategies.rules import Rule
 
-SIZES = [(10, 42_000), (100, 1_000_000)]
+SIZES = [(10, 42_000), (100, 1_000_000), (20, 11_000_000)]
 FAULTY_SHARE = 0.2
-SECONDS_OF_REPEATS = 0.3
-MAX_PEER_SECONDS = 15
-MAX_PEER_SUBSETS = 1000
-TRIAL_COLUMNS = 10_000
+BURSTS = 3
+BURST_SECONDS = 0.1
+SLOW_SECONDS = 2.5
+QUICK_SECONDS = 1
+TRIAL_VALUES = 2_000_000
+MAX_TIMES_THE_BEST_TRIAL = 2
+MAX_PEER_SECONDS = 30
+MAX_PEER_SUBSETS = {"mda": 10_000, "smea": 100}
 
 BYZFL = {
     "mean": "Average",
@@ -47,6 +62,43 @@ BYZFL = {
     "caf": "CAF",
 }
 
+Call = Callable[[], object]
+Peers = Callable[[Tensor], Iterator[tuple[str, Call]]]
+
+
+class Timing(NamedTuple):
+    """`peer` is empty if there is none, and its time None if it cannot finish in reason."""
+
+    ours: float
+    peer: str = ""
+    theirs: float | None = None
+
+    @property
+    def speed_up(self) -> float | None:
+        return self.theirs and self.theirs / self.ours
+
+    def cells(self) -> list[str]:
+        compared = f"{self.speed_up:.1f}x" if self.theirs else "cannot finish" * bool(self.peer)
+        return [f"{self.ours * 1000:.{2 if self.ours < 0.01 else 0}f}", compared]
+
+
+class ReadyArray(Array):
+    """Spares Flower the decoding of a reply."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        super().__init__(np.empty(0))
+        self.values = values
+
+    def numpy(self) -> np.ndarray:
+        return self.values
+
+
+def reply_of(row: np.ndarray, size: int) -> RecordDict:
+    # The constructor would rebuild the array as a plain one.
+    arrays = ArrayRecord()
+    arrays["0"] = ReadyArray(row)
+    return RecordDict({"a": arrays, "m": MetricRecord({"n": size})})
+
 
 def largest_allowed(name: str, count: int) -> Rule:
     """The rule with f at a fifth of the updates, or as near as its condition allows."""
@@ -54,117 +106,203 @@ def largest_allowed(name: str, count: int) -> Rule:
     return next(rule for rule in rules if rule.shortfall(count) is None)
 
 
-def context_for(updates: Tensor) -> Context:
+def own_call(rule: Rule, updates: Tensor) -> Call:
     count, size = updates.shape
-    shapes = {"body": (size - 1000,), "head": (10, 100)}
-    layout = Layout({name: torch.empty(shape, device="meta") for name, shape in shapes.items()})
-    public = updates.mean(0)
-    return Context(range(count), layout, sizes=range(1, count + 1), public_update=lambda: public)
+    options: dict[str, Any] = {"f": rule.f} if rule.needs_f else {}
+    if rule.name == "fedavg":
+        options["sizes"] = range(1, count + 1)
+    if rule.name in ("lfighter", "foolsgold"):
+        options["shapes"] = [(size - 1000,), (10, 100)]
+    if rule.needs_public_update:
+        options["public_update"] = updates.mean(0)
+    return partial(fedrobust.aggregate, updates, rule.name, **options)
 
 
-def peers(rule: Rule, updates: Tensor) -> Iterator[tuple[str, Callable[[], object]]]:
-    count, f = len(updates), rule.tolerated
+def peers(rule: Rule, updates: Tensor) -> Iterator[tuple[str, Call]]:
     if rule.name in BYZFL and importlib.util.find_spec("byzfl"):
-        byzfl = importlib.import_module("byzfl")
-        if rule.name not in ("mda", "smea") or math.comb(count, f) <= MAX_PEER_SUBSETS:
-            for kind, given in (("torch", updates), ("NumPy", updates.numpy())):
-                peer = getattr(byzfl, BYZFL[rule.name])(**({"f": f} if rule.needs_f else {}))
-                yield f"ByzFL ({kind})", partial(peer, given)
+        kind = getattr(importlib.import_module("byzfl"), BYZFL[rule.name])
+        for name, given in (("ByzFL, tensors", updates), ("ByzFL, arrays", updates.numpy())):
+            yield name, partial(kind(**({"f": rule.f} if rule.needs_f else {})), given)
+    for name, calls in (("Flower", flower_calls), ("Flower, legacy", legacy_calls)):
+        if call := calls(updates.numpy(), rule.tolerated).get(rule.name):
+            yield name, call
 
-    results = [([row], size + 1) for size, row in enumerate(updates.numpy())]
-    calls: dict[str, Callable[[], object]] = {
-        "fedavg": lambda: flower.aggregate(results),
-        "median": lambda: flower.aggregate_median(results),
-        "trimmed-mean": lambda: flower.aggregate_trimmed_avg(results, f / count),
-        "krum": lambda: flower.aggregate_krum(results, f, 0),
-        "multi-krum": lambda: flower.aggregate_krum(results, f, count - f),
-        "bulyan": lambda: flower.aggregate_bulyan(
-            results.copy(), f, flower.aggregate_krum, to_keep=0
+
+def flower_calls(rows: np.ndarray, f: int) -> dict[str, Call]:
+    """The arithmetic of Flower's strategies. Its Bulyan picks by one Multi-Krum, which is less."""
+    count = len(rows)
+    replies = [reply_of(row, size) for size, row in enumerate(rows, 1)]
+
+    def bulyan() -> object:
+        picked = select_multikrum(replies, f, count - 2 * f)
+        layers = [reply.array_records["a"].to_numpy_ndarrays() for reply in picked]
+        median = np.median([layer for (layer,) in layers], axis=0)
+        return aggregate_n_closest_weights([median], layers, count - 4 * f)
+
+    return {
+        "fedavg": lambda: aggregate_arrayrecords(replies, "n"),
+        "trimmed-mean": lambda: trim_mean(rows, f / count),
+        "krum": lambda: select_multikrum(replies, f, 1),
+        "multi-krum": lambda: aggregate_arrayrecords(select_multikrum(replies, f, count - f), "n"),
+        "bulyan": bulyan,
+    }
+
+
+def legacy_calls(rows: np.ndarray, f: int) -> dict[str, Call]:
+    results = [([row], size) for size, row in enumerate(rows, 1)]
+    return {
+        "fedavg": lambda: legacy.aggregate(results),
+        "median": lambda: legacy.aggregate_median(results),
+        "krum": lambda: legacy.aggregate_krum(results, f, 0),
+        "multi-krum": lambda: legacy.aggregate_krum(results, f, len(rows) - f),
+        "bulyan": lambda: legacy.aggregate_bulyan(
+            results.copy(), f, legacy.aggregate_krum, to_keep=0
         ),
     }
-    if rule.name in calls:
-        yield "Flower", calls[rule.name]
 
 
-def seconds(call: Callable[[], object], least_repeats: int = 1) -> float:
+def seconds(call: Call, least_calls: int = 1, threads: int | None = None) -> float:
+    """The least time in a burst of calls. A slow one may be called only once."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads or usual)
     times: list[float] = []
-    while len(times) < least_repeats or sum(times) < SECONDS_OF_REPEATS:
+    while sum(times) < (SLOW_SECONDS if len(times) < least_calls else BURST_SECONDS):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
+    torch.set_num_threads(usual)
     return min(times)
 
 
-def fastest_peer(rule: Rule, updates: Tensor) -> tuple[str, float] | None:
-    """At a large size, a trial on the first columns spares the peers that are far behind.
-
-    If even the best would take too long, its time is the trial's, scaled up and marked so.
-    """
-    growth = updates.shape[1] / TRIAL_COLUMNS
-    if growth < 10:
-        times = {name: seconds(call, 3) for name, call in peers(rule, updates)}
+def compare(name: str, ours: Call, peers_on: Peers | None, updates: Tensor) -> Timing:
+    print("{}, {} x {:,}".format(name, *updates.shape), file=sys.stderr)
+    peers_on = peers_on or (lambda _: iter(()))
+    if updates.numel() <= TRIAL_VALUES:
+        own, times = _in_turns(ours, dict(peers_on(updates)))
     else:
-        trial = updates[:, :TRIAL_COLUMNS].contiguous()
-        guesses = {name: seconds(call) * growth for name, call in peers(rule, trial)}
-        limit = min(2 * min(guesses.values(), default=0), MAX_PEER_SECONDS)
-        times = {
-            name: seconds(call) for name, call in peers(rule, updates) if guesses[name] <= limit
-        } or {f"{name}, extrapolated": guess for name, guess in guesses.items()}
-    return min(times.items(), key=lambda item: item[1], default=None)
+        own, times = seconds(ours, 3), _contenders(peers_on, updates)
+    for peer, time_taken in times.items():
+        result = "cannot finish" if time_taken is None else f"{time_taken * 1000:.2f} ms"
+        print(f"  {peer}: {result}", file=sys.stderr)
+    if not times:
+        return Timing(own)
+    return Timing(own, *min(times.items(), key=lambda item: item[1] or math.inf))
 
 
-def extra_bytes(call: Callable[[], object]) -> int | None:
-    """How far the process's resident memory peaks above its level before the call."""
+def _in_turns(ours: Call, calls: dict[str, Call]) -> tuple[float, dict[str, float | None]]:
+    """Alternating bursts. A peer on tensors gets its better thread count."""
+    own, times = math.inf, dict.fromkeys(calls, math.inf)
+    for _ in range(BURSTS):
+        own = min(own, seconds(ours))
+        for name, call in calls.items():
+            for threads in {torch.get_num_threads(), *([1] if "tensors" in name else [])}:
+                times[name] = min(times[name], seconds(call, threads=threads))
+    return own, dict(times)
+
+
+def _contenders(peers_on: Peers, updates: Tensor) -> dict[str, float | None]:
+    """A trial on the first columns only spares a slow peer that is far behind another."""
+    width = TRIAL_VALUES // len(updates)
+    trials = peers_on(updates[:, :width].contiguous())
+    guesses = {name: seconds(call, 2) * updates.shape[1] / width for name, call in trials}
+    limit = max(QUICK_SECONDS, MAX_TIMES_THE_BEST_TRIAL * min(guesses.values(), default=0))
+    return {
+        name: seconds(call, 3) if guesses[name] <= MAX_PEER_SECONDS else None
+        for name, call in peers_on(updates)
+        if guesses[name] <= limit
+    }
+
+
+def extra_memory(call: Call, updates: Tensor) -> str:
+    """How far resident memory peaks above its level before the call, over the updates' size."""
     if platform.libc_ver()[0] != "glibc":
-        return None
+        return ""
     # Freed pages that the allocator keeps would hide what the call needs.
     ctypes.CDLL(None).malloc_trim(0)
     try:
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
-        return None
+        return ""
     before = _status_bytes("VmRSS")
     call()
-    return _status_bytes("VmHWM") - before
+    return f"{(_status_bytes('VmHWM') - before) / updates.nbytes:.2f}x"
 
 
 def _status_bytes(key: str) -> int:
     return 1024 * int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def table_row(name: str, updates: Tensor, with_peers: bool) -> list[str]:
-    rule = largest_allowed(name, len(updates))
-    call = partial(rule, updates, context_for(updates))
-    ours, extra = seconds(call, 2), extra_bytes(call)
-    peer = fastest_peer(rule, updates) if with_peers else None
-    return [
-        f"`{name}`",
-        "{} x {:,}".format(*updates.shape),
-        str(rule.f) if rule.needs_f else "",
-        f"{ours * 1000:.2f}",
-        *([peer[0], f"{peer[1] * 1000:.2f}", f"{peer[1] / ours:.1f}x"] if peer else [""] * 3),
-        "" if extra is None else f"{extra / updates.nbytes:.2f}x",
-    ]
+def read_arguments(subject: str, names: list[str], sizes: list[tuple[int, int]]) -> Any:
+    def size(text: str) -> tuple[int, int]:
+        count, width = map(int, text.split("x"))
+        return count, width
+
+    parser = argparse.ArgumentParser(description=f"Time every {subject}.")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
+    parser.add_argument("--sizes", nargs="+", type=size, default=sizes, metavar="NxD")
+    parser.add_argument("--no-peers", action="store_true", help="time fedrobust alone")
+    return parser.parse_args()
+
+
+def draw_updates(count: int, size: int) -> Tensor:
+    """A shared direction, and noise of the same size."""
+    # Once it has freed a block this large, glibc reuses memory for both sides' temporaries.
+    np.empty(30 << 20, np.uint8)
+    values = stream(0, "updates").standard_normal((count + 1, size), np.float32)
+    values[1:] += values[0]
+    return torch.from_numpy(values[1:])
+
+
+def geometric_mean(timings: list[Timing]) -> str:
+    ratios = [timing.speed_up for timing in timings if timing.speed_up]
+    return f"{statistics.geometric_mean(ratios):.1f}x" if ratios else ""
+
+
+def print_table(header: list[str], rows: dict[str, list[str]]) -> None:
+    print(f"float32; torch {torch.__version__}; threads: {torch.get_num_threads()}\n")
+    print("|", " | ".join(header), "|\n|---|" + "--:|" * (len(header) - 1))
+    for name, cells in rows.items():
+        print("|", " | ".join([name, *cells]), "|")
+
+
+def time_rule(rule: Rule, updates: Tensor, with_peers: bool) -> Timing:
+    subsets = math.comb(len(updates), rule.tolerated)
+    hopeless = with_peers and subsets > MAX_PEER_SUBSETS.get(rule.name, math.inf)
+    peers_on = partial(peers, rule) if with_peers and not hopeless else None
+    timing = compare(rule.name, own_call(rule, updates), peers_on, updates)
+    return timing._replace(peer="ByzFL") if hopeless else timing
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Time every aggregation rule.")
-    names = list(Rule.choices)
-    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
-    parser.add_argument("--no-peers", action="store_true", help="leave out ByzFL and Flower")
-    arguments = parser.parse_args()
-
-    print(f"float32; torch {torch.__version__}; threads: {torch.get_num_threads()}\n")
-    print("| Rule | Updates | f | ms | Fastest peer | Its ms | Speed-up | Extra memory |")
-    print("|---|---|--:|--:|---|--:|--:|--:|")
-    for count, size in SIZES:
-        values = np.random.default_rng(0).standard_normal((count + 1, size), np.float32)
-        values[1:] += values[0]
-        updates = torch.from_numpy(values[1:])
-        for name in arguments.only:
-            print(
-                "|", " | ".join(table_row(name, updates, not arguments.no_peers)), "|", flush=True
-            )
+    # A rule that runs a model on public samples needs more than a matrix.
+    names = [
+        name
+        for name, rule in sorted(Rule.choices.items())
+        if rule.needs_public_update or not rule.needs_public_set
+    ]
+    arguments = read_arguments("aggregation rule", names, SIZES)
+    header, timings = ["Rule"], []
+    rows: dict[str, list[str]] = {f"`{name}`": [] for name in arguments.only}
+    means, reads = [], []
+    for count, size in arguments.sizes:
+        updates = draw_updates(count, size)
+        rules = [largest_allowed(name, count) for name in arguments.only]
+        read = min(seconds(updates.sum, 3) for _ in range(BURSTS))
+        column = [time_rule(rule, updates, not arguments.no_peers) for rule in rules]
+        for cells, timing in zip(rows.values(), column, strict=True):
+            own, compared = timing.cells()
+            peer = f" {timing.peer[0]}" if timing.theirs else ""
+            cells += [own, compared + peer, f"{timing.ours / read:.1f}"]
+        header += [f"{count} x {size:,}: ms", "Speed-up", "Reads"]
+        means += ["", geometric_mean(column), ""]
+        reads += [f"{read * 1000:.2f}", "", "1.0"]
+        timings += column
+    for cells, rule in zip(rows.values(), rules, strict=True):
+        cells.append(extra_memory(own_call(rule, updates), updates))
+    summary = {"Geometric mean": [*means, ""], "One read": [*reads, ""]}
+    print_table([*header, "Memory"], rows | summary)
+    if overall := geometric_mean(timings):
+        print(f"\nGeometric mean over all sizes: {overall}. The peer is B for ByzFL, F for Flower.")
 
 
 if __name__ == "__main__":

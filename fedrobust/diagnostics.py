@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from clients.honest import HonestClient
-from fedrobust.core.gradients import gradient_moments
+from fedrobust.core.moments import gradient_moments
 
 
 def diagnostics(

@@ -14,6 +14,7 @@ from fedrobust.core.layers import SeededDropout
 from fedrobust.core.pooled_convolution import can_fuse, pooled_convolution
 
 Tensors = Mapping[str, Tensor]
+Trace = tuple[nn.Linear | nn.Conv2d, Tensor, Tensor]
 Step = Callable[[Tensors, Tensor], Tensor]
 
 
@@ -24,6 +25,7 @@ class Chain:
             for name, layer in module.named_modules(remove_duplicate=False)
             if not isinstance(layer, nn.Sequential)
         ]
+        self._leaves = list(leaves)
         self._steps: list[Step] = []
         while leaves:
             prefix, layer = leaves.pop(0)
@@ -37,6 +39,16 @@ class Chain:
         for step in self._steps:
             values = step(tensors, values)
         return values
+
+    def traced(self, tensors: Tensors, values: Tensor) -> tuple[Tensor, list[Trace]]:
+        """The result, and what went in and came out of each layer that has weights."""
+        traces = []
+        for prefix, layer in self._leaves:
+            inputs, values = values, _single(prefix, layer, tensors, values)
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                traces.append((layer, inputs.detach(), values))
+                values = values.clone()  # The next layer may work in place.
+        return values, traces
 
 
 def _pooled(prefix: str, layer: nn.Module, tensors: Tensors, values: Tensor) -> Tensor:

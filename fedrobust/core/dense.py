@@ -41,13 +41,9 @@ class DensePass:
             (matrix.addcmul_ if single else matrix.baddbmm_)(errors.mT, inputs)
         return onto
 
-    def squared_gradient_norms(self) -> Tensor:
-        """Per sample. A layer's gradient is an outer product, so its norm is a product of norms."""
-        layers = [
-            errors.square().sum(-1) * (torch.linalg.vector_norm(inputs, dim=-1).square_() + 1)
-            for inputs, errors in self._backward(self._errors)
-        ]
-        return torch.stack(layers).sum(0)
+    def layer_errors(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each layer's inputs, and each sample's gradient at its outputs, last layer first."""
+        return self._backward(self._errors)
 
     def _backward(self, errors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         for layer in reversed(range(len(self._inputs))):

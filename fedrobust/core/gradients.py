@@ -15,7 +15,6 @@ from fedrobust.core.dense import DensePass
 from fedrobust.core.network import Network
 from fedrobust.core.seeds import torch_seeded_from, uniform_rows
 
-PER_SAMPLE_VALUES = 1 << 22
 Streams = Sequence[np.random.Generator]
 
 
@@ -88,31 +87,12 @@ def cohort_gradients(
     if streams and network.dropout_units:
         uniform = uniform_rows(streams, batch.counts, [network.dropout_units], weights)
     if network.execution == "stacked":
-        rows, losses = _stacked(network, weights, batch, uniform)
+        rows, losses = stacked_gradients(network, weights, batch, uniform)
         return Gradients(onto.addcmul_(rows, rows.new_tensor(scales)[:, None]), losses)
     return Gradients(onto, _looped(network, weights, batch, uniform, streams, onto, scales))
 
 
-def gradient_moments(
-    network: Network, weights: Tensor, inputs: Tensor, labels: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The sum of these samples' own gradients, and of their squared norms, in evaluation mode."""
-    total, squares = torch.zeros_like(weights), weights.new_zeros(())
-    if network.execution == "dense":
-        dense = DensePass(network, weights, inputs[None], labels[None])
-        return dense.add_gradients(total[None], constant(1, total.dtype))[
-            0
-        ], dense.squared_gradient_norms().sum()
-    step = max(1, PER_SAMPLE_VALUES // len(weights))
-    execute = _stacked if network.stackable else cohort_gradients
-    for x, y in zip(inputs.split(step), labels.split(step), strict=True):
-        rows = execute(network, weights, Batch(x[:, None], y[:, None], [1] * len(y))).rows
-        total += rows.sum(0)
-        squares += rows.square_().sum()
-    return total, squares
-
-
-def _stacked(
+def stacked_gradients(
     network: Network, weights: Tensor, batch: Batch, uniform: Tensor | None = None
 ) -> Gradients:
     def loss(

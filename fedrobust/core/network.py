@@ -57,7 +57,7 @@ class Network:
         self.dropout_units = sum(self._dropouts.values())
         self.stackable = self.plain and not self.layout.buffers
         on_cpu = self.device.type == "cpu"
-        self._chain = Chain(module) if self.stackable and on_cpu and can_chain(module) else None
+        self.chain = Chain(module) if self.stackable and on_cpu and can_chain(module) else None
         self.execution: Execution = "looped"
         if self.stackable and _is_dense_stack(module):
             self.execution = "dense"
@@ -96,15 +96,15 @@ class Network:
         training: bool = False,
     ) -> Tensor:
         """`call` by the fastest means, none of which `vmap` can follow."""
-        if self._chain:
-            return self._chain(self._with_dropout(tensors, uniform), self.normalize(inputs))
+        if self.chain:
+            return self.chain(self._with_dropout(tensors, uniform), self.normalize(inputs))
         if self.plain and self.execution != "dense":
             inputs = channels_last(inputs)
         return self.call(tensors, inputs, uniform, training)
 
     def each(self, work: Callable[[Item], Done], items: Sequence[Item], samples: int) -> list[Done]:
         """Independent passes over `samples` each, side by side if threads can share the model."""
-        worthwhile = self._chain and samples >= MIN_SAMPLES_FOR_A_THREAD
+        worthwhile = self.chain and samples >= MIN_SAMPLES_FOR_A_THREAD
         return side_by_side(work, items) if worthwhile else list(map(work, items))
 
     def _with_dropout(

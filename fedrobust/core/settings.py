@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -186,6 +186,7 @@ def _renamed(component: type, reference: str) -> Any:
     return type(component.__name__, (component,), namespace)
 
 
+@lru_cache(maxsize=1024)
 def letters(name: str) -> str:
     return re.sub(r"[-_\s]", "", name.lower())
 

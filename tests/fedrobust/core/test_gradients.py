@@ -5,9 +5,10 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from fedrobust.core.data import Samples
-from fedrobust.core.gradients import Batch, cohort_gradients, gradient_moments
+from fedrobust.core.gradients import Batch, cohort_gradients
 from fedrobust.core.layers import Normalize
 from fedrobust.core.models import Model
+from fedrobust.core.moments import gradient_moments
 from fedrobust.core.network import Network
 from fedrobust.core.seeds import stream
 from tests.toys import seeded
@@ -74,7 +75,7 @@ def test_a_buffers_columns_hold_its_change_and_the_weights_stay_as_they_were():
     assert module[0].running_mean.item() == 0
 
 
-@pytest.mark.parametrize("name", ["mlp", "small-cnn", "cifar-cnn"])
+@pytest.mark.parametrize("name", ["mlp", "cnn", "small-cnn", "cifar-cnn"])
 def test_moments_equal_one_sample_at_a_time(name):
     network, batch = network_of(name), batch_of([3])
     inputs, labels, weights = batch.inputs[0], batch.labels[0], network.initial_weights

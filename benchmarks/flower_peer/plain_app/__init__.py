@@ -1,0 +1,1 @@
+"""An ordinary Flower app, with its data held as ready tensors."""

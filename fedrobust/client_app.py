@@ -1,4 +1,4 @@
-"""The Flower ClientApp. A node hosts whichever clients its task names."""
+"""The Flower ClientApp. A simulated node hosts any clients, and a deployed one is a site."""
 
 import json
 from functools import lru_cache
@@ -6,7 +6,9 @@ from functools import lru_cache
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from fedrobust.core.errors import InputError
 from fedrobust.core.tuning import tuned
+from fedrobust.deployment import flower_link
 from fedrobust.engines.local import LocalEngine
 from fedrobust.engines.records import manifest_json_of, pack_replies, unpack_task
 from fedrobust.experiment import Experiment
@@ -23,9 +25,16 @@ def _experiment(manifest_json: str, device: str) -> Experiment:
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
+    if "data" in context.node_config:
+        raise InputError("this node is a site and takes no part in a simulation; set sites=true")
     experiment = _experiment(manifest_json_of(message.content), str(context.run_config["device"]))
     task = unpack_task(message.content, experiment.device)
     engine = LocalEngine(experiment.clients)
     with tuned(experiment.is_tiny):
         replies = engine.fit(task) if len(task.clients) == 1 else engine.train(task)
     return Message(pack_replies(replies), reply_to=message)
+
+
+@app.train(flower_link.ACTION)
+def serve_site(message: Message, context: Context) -> Message:
+    return flower_link.reply_to(message, context.node_config)

@@ -1,10 +1,12 @@
 """Builds the data, the model and the clients that a manifest describes."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from clients.adversarial import AdversarialTrainingClient
 from clients.data_attacks import DataAttack, Victim
@@ -19,20 +21,24 @@ from fedrobust.core.public_set import take_public_set
 from fedrobust.core.seeds import stream, torch_seeded_from
 from fedrobust.core.user_code import code_checksum
 from fedrobust.core.user_data import UserData
+from fedrobust.evaluation import Classifier, attack_subset, clean_scores, robust_accuracy
 from fedrobust.manifest.data import Normalization
 from fedrobust.manifest.schema import Manifest
 
 CPU = torch.device("cpu")
 MAX_PRODUCTS_FOR_ONE_THREAD = 20_000_000
+Dealt = tuple[UserData, list[np.ndarray], np.ndarray]
 
 
 class Experiment:
     """Everything that the server and any node can each derive from the manifest alone."""
 
+    quorum = 0
+
     def __init__(self, manifest: Manifest, device: str = "cpu", source: str = "manifest") -> None:
         self.manifest, self.source = manifest, source
         self.device = find_device(device)
-        loaded, self.split, self._public_indices = split_data(manifest, source)
+        loaded, self.split, self._public_indices = self._deal()
         dataset, self._pixels = loaded.dataset, loaded.pixels
         self.classes, self._data = dataset.classes, dataset
         if manifest.clients.training.augment and len(dataset.shape) != 3:
@@ -49,6 +55,34 @@ class Experiment:
         self.attack_goal = self._attack_goal()
         self._client_class = manifest.clients.client_class
         self.clients = self._clients()
+        self._sizes = [client.size for client in self.clients]
+
+    def _deal(self) -> Dealt:
+        return split_data(self.manifest, self.source)
+
+    @property
+    def sizes(self) -> Mapping[int, float] | Sequence[float]:
+        """Sample counts, by client id."""
+        return self._sizes
+
+    def scores(self, weights: Tensor) -> dict[str, Any]:
+        model, data = Classifier(self.network, weights), self.dataset
+        row = clean_scores(model, data.test)
+        row["robust_accuracy"] = self._under_evasion(model, data.test)
+        if data.validation:
+            row["validation_accuracy"] = model.accuracy(data.validation)
+            row["validation_robust_accuracy"] = self._under_evasion(model, data.validation)
+        if self.attack_goal is not None:
+            row["attack_success"] = model.accuracy(self.attack_goal)
+        return row
+
+    def _under_evasion(self, model: Classifier, samples: Samples) -> dict[str, float]:
+        settings = self.manifest.evaluation
+        attacked = attack_subset(samples, settings.attack_samples)
+        return {
+            label: robust_accuracy(model, attacked, attack, self.manifest.seed, self.bounds)
+            for label, attack in settings.attacks.items()
+        }
 
     @cached_property
     def inputs(self) -> dict[str, Any]:
@@ -112,14 +146,13 @@ class Experiment:
         )
 
     def _clients(self) -> list[HonestClient]:
+        return [self._client(client, own) for client, own in enumerate(self.split)]
+
+    def _client(self, client: int, indices: np.ndarray) -> HonestClient:
         attack = self.manifest.attack
-        clients = [self._honest(client, own) for client, own in enumerate(self.split)]
-        if isinstance(attack, DataAttack):
-            for client in self.manifest.attackers:
-                clients[client] = LabelFlippingClient(
-                    client, self.split[client], self.setup, attack
-                )
-        return clients
+        if isinstance(attack, DataAttack) and client in self.manifest.attackers:
+            return LabelFlippingClient(client, indices, self.setup, attack)
+        return self._honest(client, indices)
 
     def _honest(self, client: int, indices: np.ndarray) -> HonestClient:
         settings = self.manifest.clients
@@ -129,11 +162,14 @@ class Experiment:
 
     def public_client(self) -> HonestClient:
         """Repeats the public set to an average client's size, so that it takes as many steps."""
-        size = max(len(self.public), sum(map(len, self.split)) // len(self.split))
-        return self._honest(len(self.split), np.resize(self._public_indices, size))
+        size = max(len(self.public), self._average_size())
+        return self._honest(self.manifest.clients.count, np.resize(self._public_indices, size))
+
+    def _average_size(self) -> int:
+        return sum(self._sizes) // len(self._sizes)
 
 
-def split_data(manifest: Manifest, source: str) -> tuple[UserData, list[np.ndarray], np.ndarray]:
+def split_data(manifest: Manifest, source: str) -> Dealt:
     """The data, each client's sample indices, and those of the server's public set."""
     data, count = manifest.data, manifest.clients.count
     with blaming(source, "data.path" if data.path else "data.name"):

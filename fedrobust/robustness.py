@@ -8,6 +8,7 @@ from typing import Any
 from fedrobust.core.errors import InputError
 from fedrobust.core.evasion import Evasion
 from fedrobust.core.tuning import tuned
+from fedrobust.deployment.coordinator import Coordinator
 from fedrobust.evaluation import Classifier, attack_subset, robust_accuracy
 from fedrobust.experiment import Experiment
 from fedrobust.result import Result
@@ -46,7 +47,7 @@ def evaluations(
     if samples is not None and samples < 1:
         raise InputError(f"samples: expected 1 or more, got {samples}")
     planned = _planned(target, attacks, epsilons)
-    experiment = Experiment(target.manifest, device, str(target.folder))
+    experiment = _experiment(target, device)
     if experiment.inputs["data_checksum"] != target.summary["inputs"]["data_checksum"]:
         raise InputError(f"{target.folder}: its data has changed since the run")
     bounds = experiment.checked_bounds()
@@ -76,6 +77,14 @@ def read_epsilons(text: str) -> list[str]:
             f"--epsilon {text}: a comma may be a decimal mark here; write 0.3, or 0, 3"
         )
     return values
+
+
+def _experiment(run: Result, device: str) -> Experiment:
+    if (files := run.summary["inputs"].get("deployed")) is None:
+        return Experiment(run.manifest, device, str(run.folder))
+    if not files["test"]:
+        raise InputError(f"{run.folder}: its sites hold the test data; set evaluation.attacks")
+    return Coordinator(run.manifest, device, str(run.folder), **files)
 
 
 def _opened(run: Run) -> Result:

@@ -13,7 +13,6 @@ from fedrobust.core.data import Samples
 from fedrobust.core.exchange import Replies, Task
 from fedrobust.diagnostics import diagnostics
 from fedrobust.engines import Engine
-from fedrobust.evaluation import Classifier, attack_subset, clean_scores, robust_accuracy
 from fedrobust.experiment import Experiment
 from fedrobust.public_trainer import PublicTrainer
 from fedrobust.tally import Tally
@@ -37,7 +36,6 @@ class Server:
         self.tally = Tally()
         self.client_weights: dict[int, float] = {}
         self._attackers = set(self.manifest.attackers)
-        self._sizes = [client.size for client in experiment.clients]
         self._public = PublicSet(experiment.network, experiment.public)
         self.public_trainer = None
         if self.strategy.rule.needs_public_update:
@@ -58,7 +56,8 @@ class Server:
         facts = self._facts(task)
         self.tally.lap("train")
 
-        outcome = self.strategy.step(facts, sent := self._attacked(facts, replies))
+        step = self._step_with_quorum if self.experiment.quorum else self.strategy.step
+        outcome = step(facts, sent := self._attacked(facts, replies))
         self.weights = outcome.weights
         if training.sends_momentum:
             self.momenta.keep(outcome.replies if sent is replies else finite_only(replies))
@@ -71,11 +70,21 @@ class Server:
         self.tally.lap("craft")
         return outcome
 
+    def _step_with_quorum(self, facts: RoundFacts, replies: Replies) -> Outcome:
+        valid, quorum = finite_only(replies), self.experiment.quorum
+        if len(valid.clients) >= quorum:
+            return self.strategy.step(facts, valid)
+        outcome = self.strategy.step(facts, Replies.refused(facts.weights, valid.rejections))
+        return outcome._replace(
+            skipped=f"the quorum is {quorum} valid replies, and {len(valid.clients)} came",
+            overflowed=outcome.overflowed and not valid.clients,
+        )
+
     def _facts(self, task: Task) -> RoundFacts:
         step_size = task.lr if self.manifest.clients.training.sends_momentum else 1
         layout = self.experiment.network.layout
         facts = RoundFacts(
-            task.round, task.weights, layout, step_size, self._sizes, public=self._public
+            task.round, task.weights, layout, step_size, self.experiment.sizes, public=self._public
         )
         if self.public_trainer is None:
             return facts
@@ -100,14 +109,7 @@ class Server:
 
     def evaluate(self) -> dict[str, Any]:
         experiment, settings = self.experiment, self.manifest.evaluation
-        model = Classifier(experiment.network, self.weights)
-        row = clean_scores(model, experiment.dataset.test)
-        row["robust_accuracy"] = self._under_evasion(model, experiment.dataset.test)
-        if validation := experiment.dataset.validation:
-            row["validation_accuracy"] = model.accuracy(validation)
-            row["validation_robust_accuracy"] = self._under_evasion(model, validation)
-        if experiment.attack_goal is not None:
-            row["attack_success"] = model.accuracy(experiment.attack_goal)
+        row = experiment.scores(self.weights)
         if settings.diagnostics:
             row |= diagnostics(experiment.clients, self.manifest.attackers, self.weights)
         self.tally.lap("evaluate")
@@ -115,14 +117,6 @@ class Server:
         if self.round % settings.every == 0:
             self.tally.restart_loss()
         return row
-
-    def _under_evasion(self, model: Classifier, samples: Samples) -> dict[str, float]:
-        settings, seed = self.manifest.evaluation, self.manifest.seed
-        attacked = attack_subset(samples, settings.attack_samples)
-        return {
-            label: robust_accuracy(model, attacked, attack, seed, self.experiment.bounds)
-            for label, attack in settings.attacks.items()
-        }
 
     def summary(self) -> dict[str, Any]:
         return self.tally.summary() | self.trust.summary() | self.strategy.findings()

@@ -13,7 +13,7 @@ from strategies.screening import UnusableReply, matching
 
 class LocalEngine:
     def __init__(self, clients: Sequence[HonestClient]) -> None:
-        self._clients = clients
+        self._clients = {client.id: client for client in clients}
         self._own_fit = {
             client.id for client in clients if type(client).fit is not HonestClient.fit
         }

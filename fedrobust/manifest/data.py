@@ -1,12 +1,14 @@
 """The `data` section of a manifest."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, StrictInt, field_validator, model_validator
 
 from fedrobust.core.datasets import NamedData
+from fedrobust.core.errors import InputError
 from fedrobust.core.partitions import Iid, Partition
 from fedrobust.core.settings import (
     Count,
@@ -20,6 +22,7 @@ from fedrobust.core.settings import (
     plain,
 )
 from fedrobust.core.user_data import UserData, load_user_data
+from fedrobust.core.user_data.assembly import MAX_CLASSES, meaning
 from fedrobust.data_cache import load_once
 
 
@@ -35,6 +38,8 @@ class DataSettings(Settings):
     client: str | None = None
     ignore: Annotated[tuple[str, ...], OneOrMany] = ()
     image_size: tuple[Count, Count] | None = None
+    shape: Annotated[tuple[Count, ...], OneOrMany] | None = None
+    classes: tuple[StrictInt | str, ...] | None = None
     normalize: Annotated[Normalization | None, OrNone] = None
     bounds: tuple[Number, Number] | None = None
     partition: Partition | None = None
@@ -51,10 +56,33 @@ class DataSettings(Settings):
     def _square(cls, value: Any) -> Any:
         return (value, value) if isinstance(value, str | int) else value
 
+    @field_validator("shape")
+    @classmethod
+    def _of_a_sample(cls, shape: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        if shape is not None and len(shape) not in (1, 3):
+            raise ValueError("expected [features], or [channels, height, width]")
+        return shape
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _named(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        if isinstance(value, int | str) and str(value).isdecimal():
+            value = list(range(min(int(value), MAX_CLASSES + 1)))
+        if not isinstance(value, list | tuple) or any(type(v) not in (int, str) for v in value):
+            raise ValueError("expected a count, or a list of labels; quote one such as `true`")
+        names = [str(meaning(str(name))) for name in value]
+        if len(set(names)) < len(names) or not 2 <= len(names) <= MAX_CLASSES:
+            raise ValueError(f"expected 2 to {MAX_CLASSES} different classes")
+        return names
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.name is None) == (self.path is None):
+        if self.name and self.path:
             raise ValueError("give either `name` or `path`")
+        if not (self.name or self.path or (self.shape and self.classes)):
+            raise ValueError("give either `name` or `path`, or to deploy, `shape` and `classes`")
         for key in ("label", "client", "ignore", "image_size"):
             if self.name and getattr(self, key):
                 raise SettingError(key, "applies only to your own data, at `path`")
@@ -72,22 +100,40 @@ class DataSettings(Settings):
         return None if self.client else self.partition or Iid()
 
     @property
+    def class_names(self) -> tuple[str, ...]:
+        """Empty unless the manifest states them."""
+        return tuple(map(str, self.classes or ()))
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        if self.shape not in (None, shape):
+            stated = list(self.shape or ())
+            raise InputError(f"a sample has shape {list(shape)}, but data.shape is {stated}")
+
+    @property
     def source(self) -> Hashable:
         """Settings with the same source load the same samples."""
-        reading = (self.label, self.client, self.ignore, self.image_size)
+        reading = (self.label, self.client, self.ignore, self.image_size, self.shape, self.classes)
         return (self.name and self.name.name, self.path, *reading, self.validation)
 
     def load(self) -> UserData:
         return load_once(self.source, self._with_validation)
 
     def _with_validation(self) -> UserData:
-        loaded = self._read_files()
+        loaded = self._as_stated(self._read_files())
         return loaded.with_validation(self.validation) if self.validation else loaded
+
+    def _as_stated(self, loaded: UserData) -> UserData:
+        data, classes = loaded.dataset, self.class_names
+        self.require_shape(data.shape)
+        if self.name and classes == tuple(map(str, range(len(data.classes)))):
+            return replace(loaded, dataset=replace(data, classes=classes))
+        return loaded.with_classes(classes) if classes else loaded
 
     def _read_files(self) -> UserData:
         if self.name:
             return UserData(self.name.load(), None, (), pixels=True)
-        assert self.path is not None
+        if self.path is None:
+            raise InputError("is required, or data.path; only `fedrobust serve` needs neither")
         return load_user_data(
             self.path,
             label=self.label,

@@ -21,6 +21,7 @@ from fedrobust.core.settings import (
     Count,
     OneOrMany,
     OrNone,
+    Positive,
     SettingError,
     Settings,
     Whole,
@@ -34,6 +35,7 @@ from strategies.pre_aggregators import PreAggregator
 from strategies.rules import Mean, Rule
 from strategies.shared_examples import Perturbed, SharedExamples
 
+MAX_SECONDS = 1_000_000
 KINDS: dict[str, type[Component]] = {
     "data.name": NamedData,
     "data.partition": Partition,
@@ -104,6 +106,12 @@ class EvaluationSettings(Settings):
         return value
 
 
+class DeploymentSettings(Settings):
+    quorum: Count | None = None
+    round_timeout: Annotated[Positive, Field(le=MAX_SECONDS)] = 300.0
+    join_timeout: Annotated[Positive, Field(le=MAX_SECONDS)] = 300.0
+
+
 class Manifest(Settings):
     seed: Whole = 0
     rounds: Count = 1000
@@ -113,8 +121,9 @@ class Manifest(Settings):
     attack: Annotated[Attack | None, OrNone] = None
     strategy: StrategySettings = StrategySettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    deployment: DeploymentSettings = DeploymentSettings()
 
-    @field_validator("clients", "strategy", "evaluation", mode="before")
+    @field_validator("clients", "strategy", "evaluation", "deployment", mode="before")
     @classmethod
     def _empty_section(cls, value: Any) -> Any:
         return {} if value is None else value
@@ -132,6 +141,11 @@ class Manifest(Settings):
         return rule
 
     @property
+    def quorum(self) -> int:
+        """The valid replies that a deployed round needs; by default, over half of those asked."""
+        return self.deployment.quorum or self.clients.cohort_size // 2 + 1
+
+    @property
     def perturbs_inputs(self) -> bool:
         crafts = isinstance(self.strategy.shared_examples, Perturbed)
         return bool(crafts or self.evaluation.attacks or self.clients.training.adversarial)
@@ -147,6 +161,12 @@ class Manifest(Settings):
         unstated = self.data.public_size is None and self.data.public_per_class is None
         if self.strategy.shared_examples and unstated:
             raise SettingError("data.public_size", "is required by strategy.shared_examples")
+        return self
+
+    @model_validator(mode="after")
+    def _quorum_can_be_met(self) -> Self:
+        if self.quorum > (asked := self.clients.cohort_size):
+            raise SettingError("deployment.quorum", f"is {self.quorum}, of {asked} clients a round")
         return self
 
     @model_validator(mode="after")
@@ -194,10 +214,13 @@ class Manifest(Settings):
         """The settings, by dotted key, that a run folder must share to hold this run.
 
         A run may be continued for more rounds, unless its schedule depends on their number.
-        Its files are known by checksum, not by path.
+        Its files are known by checksum, not by path, and its deployment settings may change.
         """
-        settings = _dotted(self.resolved())
+        settings = _dotted({**self.resolved(), "deployment": {}})
         del settings["data.path"]
+        for optional in ("shape", "classes"):
+            if getattr(self.data, optional) is None:
+                del settings[f"data.{optional}"]
         if not self.clients.training.schedule.depends_on_rounds:
             del settings["rounds"]
         files = {name: Path(name).name for name in self.references()}

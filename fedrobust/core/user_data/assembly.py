@@ -5,15 +5,30 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 import psutil
+import torch
 
 from fedrobust.core.data import Dataset, Samples, held_out_share
 from fedrobust.core.errors import InputError
+from fedrobust.core.settings import suggestion
 
 MAX_CLASSES = 10_000
 NUMERAL = re.compile(r"[+-]?\d{1,40}([.,]\d+([eE][+-]\d\d)?)?")
+
+
+class Parts(NamedTuple):
+    """A file's samples as it has them: one part, or a training and a test part.
+
+    `classes` is an order of the classes that the file states, as those of `fedrobust split` do.
+    """
+
+    inputs: Sequence[np.ndarray]
+    labels: Sequence[Sequence[str]]
+    clients: Sequence[str] | None = None
+    classes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -24,6 +39,13 @@ class UserData:
     owners: np.ndarray | None
     client_names: tuple[str, ...]
     pixels: bool
+
+    def with_classes(self, classes: tuple[str, ...]) -> "UserData":
+        """Numbers the labels by their places in `classes`."""
+        data = self.dataset
+        places = torch.from_numpy(number_among(data.classes, classes))
+        train, test = (Samples(own.stored, places[own.labels]) for own in (data.train, data.test))
+        return replace(self, dataset=Dataset(train, test, classes))
 
     def with_validation(self, share: float) -> "UserData":
         """Holds out a share of each class of the training data, and of each named client's."""
@@ -39,12 +61,9 @@ class UserData:
         return replace(self, dataset=data, owners=owners)
 
 
-def assemble(
-    inputs: Sequence[np.ndarray],
-    labels: Sequence[Sequence[str]],
-    clients: Sequence[str] | None = None,
-) -> UserData:
-    """Take a training and a test part, or one part from which a test part is held out."""
+def assemble(parts: Parts) -> UserData:
+    """If there is no test part, one is held out."""
+    inputs, labels, clients, _ = parts
     classes, numbers = number([label for part in labels for label in part])
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise ValueError(
@@ -69,6 +88,16 @@ def number(texts: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
     names = sorted(set(meanings.values()), key=lambda name: (isinstance(name, str), name))
     places = {name: place for place, name in enumerate(names)}
     return tuple(map(str, names)), np.array([places[meanings[text]] for text in texts], np.int64)
+
+
+def number_among(texts: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    names, numbers = number(texts)
+    places = {name: place for place, name in enumerate(classes)}
+    for name in names:
+        if name not in places:
+            hint = suggestion(name, classes[:30])
+            raise InputError(f"the label {name!r:.60} is not among data.classes; {hint}")
+    return np.array([places[name] for name in names], np.int64)[numbers]
 
 
 def meaning(text: str) -> int | str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrobust.core.user_data.assembly import UserData, assemble, meaning
+from fedrobust.core.user_data.assembly import Parts, meaning
 from fedrobust.core.user_data.images import read_images
 
 SYSTEM_PREFIXES = (".", "__macosx", "__pycache__", "@eadir", "icon\r")
@@ -13,7 +13,7 @@ IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif
 LAYOUT = "expected CLASS/IMAGE, or train/CLASS/IMAGE and test/CLASS/IMAGE"
 
 
-def load_image_folder(root: Path, size: tuple[int, int] | None) -> UserData:
+def read_image_folder(root: Path, size: tuple[int, int] | None) -> Parts:
     files = [_files(root, part) for part in _parts(root)]
     labels = [[file.parent.name for file in part] for part in files]
     trained = set(map(meaning, set(labels[0])))
@@ -21,7 +21,7 @@ def load_image_folder(root: Path, size: tuple[int, int] | None) -> UserData:
         if meaning(name) not in trained:
             raise ValueError(f"class {name!r} is in the test folder only; rename or remove it")
     images = read_images(root, [file for part in files for file in part], size)
-    return assemble(np.split(images, [len(files[0])])[: len(files)], labels)
+    return Parts(np.split(images, [len(files[0])])[: len(files)], labels)
 
 
 def _parts(root: Path) -> list[Path]:

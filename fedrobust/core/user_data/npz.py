@@ -6,30 +6,31 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrobust.core.user_data.assembly import UserData, assemble, check_memory
+from fedrobust.core.user_data.assembly import Parts, check_memory
 
 CHANNEL_COUNTS = (1, 2, 3, 4)
 KEYS = ("x_train", "y_train", "x_test", "y_test")
+CLASSES_KEY = "fedrobust_classes"
 
 
-def load_npz(path: Path) -> UserData:
+def read_npz(path: Path, test_only: bool) -> Parts:
     try:
-        arrays = _read_arrays(path)
+        arrays = _read_arrays(path, test_only)
     except (zipfile.BadZipFile, EOFError, RuntimeError, zlib.error) as error:
         raise ValueError(f"not a readable .npz file ({error})") from None
-    return _user_data(arrays)
+    return _parts(arrays)
 
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_arrays(path: Path, test_only: bool) -> dict[str, np.ndarray]:
     with zipfile.ZipFile(path) as archive:
         check_memory(sum(member.file_size for member in archive.infolist()), "use fewer samples")
     with np.load(path, allow_pickle=False) as file:
         # Ignoring a misspelt test part would silently score the model on other data.
         has_test = any("test" in key.lower() for key in file)
-        wanted = KEYS if has_test else KEYS[:2]
+        wanted = (KEYS[2:] if test_only else KEYS) if has_test else KEYS[:2]
         if missing := [key for key in wanted if key not in file]:
             raise ValueError(f"lacks {' and '.join(missing)}; it holds {', '.join(file)}")
-        return {key: _read_array(file, key) for key in wanted}
+        return {key: _read_array(file, key) for key in (*wanted, CLASSES_KEY) if key in file}
 
 
 def _read_array(file: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
@@ -39,7 +40,7 @@ def _read_array(file: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
         raise ValueError(f"{key} must be a plain array of numbers or text ({error})") from None
 
 
-def _user_data(arrays: dict[str, np.ndarray]) -> UserData:
+def _parts(arrays: dict[str, np.ndarray]) -> Parts:
     parts = [part for part in ("train", "test") if f"x_{part}" in arrays]
     inputs = [_inputs(arrays[f"x_{part}"], f"x_{part}") for part in parts]
     labels = [_labels(arrays[f"y_{part}"], f"y_{part}") for part in parts]
@@ -51,7 +52,8 @@ def _user_data(arrays: dict[str, np.ndarray]) -> UserData:
         raise ValueError(f"x_train holds samples of {train}, but x_test of {test}")
     if len({arrays[f"y_{part}"].dtype.kind in "US" for part in parts}) > 1:
         raise ValueError("y_train and y_test must both be integers or both be text")
-    return assemble(inputs, labels)
+    classes = _labels(arrays[CLASSES_KEY], CLASSES_KEY) if CLASSES_KEY in arrays else []
+    return Parts(inputs, labels, classes=classes)
 
 
 def _inputs(array: np.ndarray, key: str) -> np.ndarray:

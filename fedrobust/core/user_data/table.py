@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrobust.core.user_data.assembly import NUMERAL, UserData, assemble, meaning
+from fedrobust.core.user_data.assembly import NUMERAL, Parts, meaning
 from fedrobust.core.user_data.columns import Columns, has_label
 from fedrobust.core.user_data.numerals import JOINT, read_numbers
 from fedrobust.core.user_data.sheet import Row, read_sheet
@@ -18,9 +18,7 @@ MISSING = re.compile(r"|\?|n/?a|<na>|nan|null|#n/a|#\S+[!?]", re.IGNORECASE)
 SUMMARY = re.compile(r"\b(sub)?totals?\b|^(sum|mean|average)\W*$", re.IGNORECASE)
 
 
-def load_table(
-    path: Path, label: str | None, client: str | None, ignore: Sequence[str]
-) -> UserData:
+def read_table(path: Path, label: str | None, client: str | None, ignore: Sequence[str]) -> Parts:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"a table can have {MAX_BYTES // 10**6} MB at most; use an .npz file")
     try:
@@ -34,7 +32,7 @@ def load_table(
             table = Table(columns, rows)
     except UnicodeError:
         raise ValueError("is not UTF-8 text; save it as CSV UTF-8") from None
-    return table.user_data(delimiter)
+    return table.parts(delimiter)
 
 
 class Table:
@@ -56,7 +54,7 @@ class Table:
             raise ValueError("has a header but no rows")
         self.last_cells = cells
 
-    def user_data(self, delimiter: str) -> UserData:
+    def parts(self, delimiter: str) -> Parts:
         columns = self.columns
         labels = self._names(columns.label, "label")
         clients = None if columns.client is None else self._names(columns.client, "client")
@@ -70,7 +68,7 @@ class Table:
         self._check_for_totals(labels, features)
         for column in columns.unnamed:
             self._check_unnamed(column)
-        return assemble([features], [labels], clients)
+        return Parts([features], [labels], clients)
 
     def _locate(self, row: int, column: int) -> str:
         return self.columns.locate(self.lines[row], column)

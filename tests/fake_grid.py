@@ -11,7 +11,7 @@ class FakeGrid(Grid):
 
     def __init__(self, nodes, order=0):
         self.nodes = nodes if isinstance(nodes, dict) else dict(enumerate(nodes))
-        self.sent = []
+        self.sent, self._replies = [], []
         self._order = stream(order, "arrival")
 
     def get_node_ids(self):
@@ -27,11 +27,11 @@ class FakeGrid(Grid):
     def push_messages(self, messages):
         for number, message in enumerate(messages, len(self.sent)):
             message.metadata.__dict__["_message_id"] = str(number)
-        self._replies = list(self.send_and_receive(messages))
+        self._replies += list(self.send_and_receive(messages))
         return [message.metadata.message_id for message in messages]
 
     def pull_messages(self, message_ids):
-        return [self._replies.pop()]
+        return [self._replies.pop()] if self._replies else []
 
     def _shuffled(self, items):
         return [items[index] for index in self._order.permutation(len(items))]

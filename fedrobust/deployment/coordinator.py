@@ -164,9 +164,10 @@ def _require_deployable(manifest: Manifest, source: str) -> None:
 
 
 def _holding(path: Path, data: DataSettings, is_test: bool) -> Holding:
-    label, ignore = (
-        (data.label, data.ignore) if path.suffix.lower() in TABLE_SUFFIXES else (None, ())
-    )
+    """A table has the columns of the manifest's own."""
+    label, ignore = None, list[str]()
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        label, ignore = data.label, [*data.ignore, *filter(None, [data.client])]
     return read_holdings(path, data, label, ignore, is_test)[-1 if is_test else 0]
 
 

@@ -3,6 +3,8 @@
 import logging
 from functools import lru_cache
 
+from fedrobust.core.errors import InputError
+from fedrobust.core.user_code import load_reference
 from fedrobust.core.user_data import naming
 from fedrobust.deployment.certificates import Keys
 from fedrobust.deployment.coordinator import Coordinator
@@ -32,6 +34,11 @@ def join(address: str, identity: Keys | int, options: SiteOptions, patience: flo
     find_device(options.device)
     with naming(options.data):
         options.data.stat()
+    for reference in options.code:
+        try:
+            load_reference(reference)
+        except ValueError as error:
+            raise InputError(f"--code: {error}") from None
 
     @lru_cache(maxsize=1)
     def prepare(briefing: bytes) -> Site:

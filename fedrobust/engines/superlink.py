@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +38,7 @@ OFFLINE = {
 @dataclass(frozen=True)
 class SuperLink:
     home: Path
+    address: str
     environment: dict[str, str]
 
     @property
@@ -60,8 +61,17 @@ class SuperLink:
             )
 
     @contextmanager
+    def guarding(self, scratch: Path, *command: str) -> Iterator[subprocess.Popen[bytes]]:
+        """Afterwards, all the command's processes are ended and `scratch` is removed."""
+        watcher = self.start(sys.executable, "-P", guard.__file__, str(scratch), *command)
+        try:
+            yield watcher
+        finally:
+            watcher.communicate()
+
+    @contextmanager
     def flwr_run(
-        self, app: Path, config: Mapping[str, str], federation: str = ""
+        self, app: Path, config: Mapping[str, str | bool], federation: str = ""
     ) -> Iterator[subprocess.Popen[bytes]]:
         """`flwr run`, which exits when the run ends, with status 0 whether or not it failed."""
         # Flower's inline `key=value` form cannot hold every path, and a file can.
@@ -78,34 +88,34 @@ class SuperLink:
 
 
 @contextmanager
-def private_superlink() -> Iterator[SuperLink]:
+def private_superlink(
+    options: Sequence[str] = ("--insecure", "--simulation"), authority: Path | None = None
+) -> Iterator[SuperLink]:
+    """If the options turn TLS on, `authority` is the certificate for `flwr` to trust."""
     # Ray's sockets go here, and the system's limit on their paths rules out a long TMPDIR.
     home = Path(tempfile.mkdtemp(prefix="fedrobust-", dir="/tmp" if os.name == "posix" else None))
-    with socket.create_server((HOST, 0)) as probe:
-        port = probe.getsockname()[1]
-    link = SuperLink(home, _prepare(home, port))
-    command = [
-        "flower-superlink",
-        "--insecure",
-        "--simulation",
-        "--host",
-        HOST,
-        "--port",
-        str(port),
-    ]
-    watcher = link.start(sys.executable, "-P", guard.__file__, str(home), *command)
-    try:
+    port = free_port()
+    link = SuperLink(home, f"{HOST}:{port}", _environment(home))
+    _configure(link, authority)
+    with link.guarding(home, "flower-superlink", *options, "--host", HOST, "--port", str(port)):
         _await_port(link, port)
         yield link
-    finally:
-        watcher.communicate()
 
 
-def _prepare(home: Path, port: int) -> dict[str, str]:
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _configure(link: SuperLink, authority: Path | None) -> None:
     # Without this file in its home folder, Ray queries the cloud metadata addresses.
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    connection = {"default": "own", "own": {"address": f"{HOST}:{port}", "insecure": True}}
-    (home / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))
+    (link.home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    trust = {"root-certificates": str(authority)} if authority else {"insecure": True}
+    connection = {"default": "own", "own": {"address": link.address, **trust}}
+    (link.home / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))
+
+
+def _environment(home: Path) -> dict[str, str]:
     return {
         **os.environ,
         **OFFLINE,

@@ -1,9 +1,12 @@
+import logging
+
 import pytest
 
 from tests.fedrobust.deployment.parties import LOOPBACK
 
 
 @pytest.fixture(autouse=True)
-def _no_proxy(monkeypatch):
+def _no_proxy_and_no_lasting_log_handler(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("fedrobust"), "handlers", [])
     for name, value in LOOPBACK.items():
         monkeypatch.setenv(name, value)

@@ -1,7 +1,6 @@
 """A split manifest with its keys, and its parties as threads or processes on loopback."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -20,12 +19,12 @@ from fedrobust.deployment.over_grpc import join
 from fedrobust.deployment.rehearsal import write_split
 from fedrobust.deployment.site import Site, SiteOptions
 from fedrobust.engines.local import LocalEngine
+from fedrobust.engines.superlink import HOST
 from fedrobust.manifest.loading import load_manifest
 from fedrobust.progress import Progress
 from fedrobust.run_folder import RunFolder
 from tests.toys import DIGITS, SGD, experiment, played
 
-HOST = "127.0.0.1"
 PATIENCE = 240
 CHECKOUT = Path(__file__).parents[3]
 LOOPBACK = {"no_proxy": "*", "no_grpc_proxy": HOST, "OMP_NUM_THREADS": "1"}
@@ -71,6 +70,20 @@ class Rehearsal:
     def join(self, address, client, patience=5, **options):
         join(address, self.keys(f"site-{client}"), self.options(client, **options), patience)
 
+    def serve_command(self, address):
+        files = [f"--{role}={path}" for role, path in self.server_files().items()]
+        own = [f"--listen={address}", f"--keys={self.folder}/keys/server", f"--out={self.out}"]
+        return ["serve", self.data / "manifest.yaml", *files, *own]
+
+    def join_command(self, address, client):
+        name = f"site-{client}"
+        return [
+            "join",
+            address,
+            f"--keys={self.folder}/keys/{name}",
+            f"--data={self.data}/{name}.npz",
+        ]
+
     @contextmanager
     def serving(self, sites=None, coordinator=None, secure=True):
         """Gives the address. The run starts when the block ends, with threads for `sites`."""
@@ -104,11 +117,6 @@ class Lacking(LocalEngine):
         rows = [row for row, client in enumerate(task.clients) if client not in faults]
         missing = Replies.refused(task.weights, [Rejection(c, "", m) for c, m in faults.items()])
         return Replies.joined([super().train(task.part(rows)), missing])
-
-
-def free_port():
-    with socket.create_server((HOST, 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def await_that(condition, log=lambda: ""):

@@ -12,6 +12,7 @@ import torch
 import yaml
 
 import fedrobust
+from fedrobust.engines.superlink import free_port
 from tests.fedrobust.deployment.parties import (
     CHECKOUT,
     HOST,
@@ -19,7 +20,6 @@ from tests.fedrobust.deployment.parties import (
     Processes,
     Rehearsal,
     await_that,
-    free_port,
 )
 
 pytestmark = pytest.mark.deployment
@@ -50,10 +50,8 @@ def test_a_run_outlives_a_killed_site_a_killed_server_and_a_stalled_site():
     code = f"{Path('gated.py').absolute()}:Gated"
     rehearsal = Rehearsal({**POISONED, "rounds": 9, "clients.subclass": code})
     address = f"{HOST}:{free_port()}"
-    serve = shlex.split(f"serve data/manifest.yaml --test data/test.npz --listen {address}")
-    serve += ["--keys", "keys/server", "--out", "run"]
-    join = shlex.split(f"join {address} --keys keys/site-1 --data data/site-1.npz")
-    join += ["--code", "gated.py:Gated"]
+    serve = rehearsal.serve_command(address)
+    join = [*rehearsal.join_command(address, 1), "--code", "gated.py:Gated"]
     gates = [Path(f"gate-{name}") for name in ("1-2", "1-4", "1-6", "0-8")]
 
     def reach(gate):

@@ -19,7 +19,7 @@ import psutil
 import fedrobust
 from fedrobust.engines.superlink import HOST, free_port
 from fedrobust.run_folder import RunFolder
-from tests.fedrobust.deployment.parties import LOOPBACK, PATIENCE, Processes, Rehearsal
+from tests.fedrobust.deployment.parties import LOOPBACK, PATIENCE, Processes, Rehearsal, await_that
 from tests.fedrobust.deployment.supernodes import federation_of
 from tests.toys import write_images
 
@@ -52,6 +52,7 @@ def memory():
     address, folder, megabytes = f"{HOST}:{free_port()}", RunFolder(rehearsal.out), {}
     with ThreadPoolExecutor(100) as threads, Processes() as processes:
         server = psutil.Process(processes.start(*rehearsal.serve_command(address)).pid)
+        await_that(lambda: "listening" in processes.log(), processes.log)
         sites = [threads.submit(rehearsal.join, address, site, 60) for site in range(100)]
         while not all(site.done() for site in sites):
             if (row := folder.latest_metrics()) and row["round"] < 200:

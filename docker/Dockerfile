@@ -12,11 +12,11 @@ ENTRYPOINT ["fedrobust"]
 
 # PyPI's torch brings the CUDA libraries, so the host needs only a driver and the container toolkit.
 FROM base AS cuda
-RUN --mount=target=/source pip install --no-cache-dir /source/.
+RUN --mount=target=/source pip install --no-cache-dir /source
 USER 1000
 
 FROM base AS cpu
 RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu \
     "torch>=2.9" "torchvision>=0.24"
-RUN --mount=target=/source pip install --no-cache-dir /source/.
+RUN --mount=target=/source pip install --no-cache-dir /source
 USER 1000

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from fedrobust.manifest.schema import Manifest
 from fedrobust.progress import Progress
 from fedrobust.rounds import run_rounds
 from fedrobust.run_folder import RunFolder
+from strategies.defence import Defence
 from strategies.rules.fedavg import capped_sizes
 
 File = str | os.PathLike[str] | None
@@ -57,6 +59,8 @@ class Coordinator(Experiment):
         data = _described(manifest.data, list(self._held.values()), source)
         super().__init__(manifest.model_copy(update={"data": data}), device, source)
         self.quorum = manifest.quorum
+        defence = Defence(manifest.rule, manifest.strategy.pre_aggregators)
+        self._enough = next(size for size in count(self.quorum) if not defence.shortfall(size))
         self._reported: dict[int, float] = {}
 
     def _deal(self) -> Dealt:
@@ -91,7 +95,7 @@ class Coordinator(Experiment):
     def run(self, link: Link, folder: RunFolder, progress: Progress) -> None:
         if not folder.holds_finished(self):
             self._roster = Roster(link, self.manifest)
-            self._roster.gather(self.quorum)
+            self._roster.gather(self._enough)
             run_rounds(self, self, folder, progress)
 
     def train(self, task: Task) -> Replies:
@@ -100,7 +104,7 @@ class Coordinator(Experiment):
         zero = task.weights.new_zeros(1).cpu().numpy()
         form = {"update": np.broadcast_to(zero, len(task.weights)), "loss": zero, "size": whole(0)}
         answers, rejections = self._roster.ask(
-            rows, lambda site: task.part([rows[site]]).arrays() | common, form, self.quorum
+            rows, lambda site: task.part([rows[site]]).arrays() | common, form, self._enough
         )
         if not answers:
             return Replies.refused(task.weights, rejections)

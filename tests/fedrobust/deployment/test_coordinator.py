@@ -84,6 +84,17 @@ def test_a_run_starts_with_a_quorum_and_takes_in_a_latecomer():
     assert missed(result) == [(1, 2, "not connected"), (2, 2, "not connected")]
 
 
+def test_the_server_waits_for_as_many_sites_as_the_rule_needs(monkeypatch):
+    def receive(link, seconds, receive=DirectLink.receive):
+        if seconds == 1 and not link.events:
+            link.connect(2)
+        return receive(link, seconds)
+
+    monkeypatch.setattr(DirectLink, "receive", receive)
+    rehearsal = Rehearsal({**IMPATIENT, "strategy.aggregator": {"name": "trimmed-mean", "f": 1}})
+    assert run(rehearsal, present=(0, 1)).events == []
+
+
 def test_a_late_reply_counts_in_no_round():
     late = []
 

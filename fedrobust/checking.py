@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedrobust.core.capacity import in_units
 from fedrobust.data_cache import reusing_data
 from fedrobust.experiment import Experiment
 from fedrobust.manifest.loading import Source, read_draft
+from fedrobust.memory import memory_needs
 from fedrobust.run_folder import manifest_text
 from fedrobust.sweeps.plan import plan_sweep
 
@@ -42,10 +44,11 @@ def _settings_and_split(experiment: Experiment, runs: list[str]) -> str:
         table.append([*map(str, cells), "attacker" if client in attackers else ""])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     notes = [" ".join(map(str.rjust, row, widths)).rstrip() for row in table]
-    sizes = counts.sum(1)
+    sizes, memory = counts.sum(1), in_units(sum(memory_needs(experiment).values()))
     notes += [
         f"{len(counts)} clients hold {sizes.min()} to {sizes.max()} of {len(data.train)} training "
         f"samples; {len(data.test)} test samples",
+        f"a run needs about {memory} of memory beside its data",
         f"{experiment.network.layout.parameter_count} parameters; {runs[0]}",
         *runs[1:],
     ]

@@ -1,18 +1,26 @@
-"""Runs an experiment on Flower's Ray simulation, by `flwr run` on a generated app."""
+"""Runs experiments on Flower's Ray simulation, by `flwr run` on a generated app."""
 
+import json
+import subprocess
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
+import loky
 import tomli_w
 
 from fedrobust.core.errors import RunError
-from fedrobust.engines.superlink import private_superlink
+from fedrobust.engines.superlink import SuperLink, private_superlink
 from fedrobust.experiment import Experiment
 from fedrobust.progress import Progress
-from fedrobust.run_folder import RunFolder, manifest_text
+from fedrobust.run_files import RunFiles
+from fedrobust.run_folder import RunFolder
+from fedrobust.sweeps.jobs import Endings, Job
 
 POLL_SECONDS = 0.2
+JOBS = "jobs.jsonl"
+ENDINGS = "endings.jsonl"
 APP = {
     "project": {"name": "fedrobust-run", "version": "1.0.0"},
     "tool": {
@@ -20,51 +28,71 @@ APP = {
             "app": {
                 "publisher": "fedrobust",
                 "components": {
-                    "serverapp": "fedrobust.server_app:app",
+                    "serverapp": "fedrobust.server_app:launched",
                     "clientapp": "fedrobust.client_app:app",
                 },
-                "config": {"manifest": "", "out": "", "device": ""},
+                "config": {"exchange": "", "device": ""},
             }
         }
     },
 }
 
 
-def run_on_ray(experiment: Experiment, folder: RunFolder, nodes: int, progress: Progress) -> None:
-    """The run's own summary tells how it ended, since `flwr run` exits 0 regardless."""
-    before = folder.summary()
+def run_on_ray(experiment: Experiment, folder: RunFolder, progress: Progress, nodes: int) -> None:
+    job = Job(experiment.source, experiment.manifest.resolved(), folder.path.absolute())
+    ((_, error),) = on_flower([job], experiment.device.type, nodes, progress)
+    if error:
+        raise RunError(error)
+
+
+def on_flower(
+    jobs: Sequence[Job], device: str, nodes: int, progress: Progress | None = None
+) -> Endings:
+    """One simulation serves all the jobs in turn, and writes how each ended to a file.
+
+    `flwr run` itself exits 0 regardless.
+    """
+    done = 0
+    if not jobs:
+        return
     try:
-        with private_superlink() as link:
-            config = {
-                "manifest": str(link.home / "manifest.yaml"),
-                "out": str(folder.path.absolute()),
-                "device": experiment.device.type,
-            }
-            Path(config["manifest"]).write_text(manifest_text(experiment.manifest), "utf-8")
-            app = link.home / "fedrobust-run"
-            app.mkdir()
-            (app / "pyproject.toml").write_text(tomli_w.dumps(APP))
-            with link.flwr_run(app, config, _federation(nodes, experiment.device.type)) as run:
-                while run.poll() is None:
-                    time.sleep(POLL_SECONDS)
-                    if row := folder.latest_metrics():
-                        progress.update(row["round"], row)
+        with private_superlink() as link, _simulation(link, jobs, device, nodes) as run:
+            alive = True
+            while alive and done < len(jobs):
+                time.sleep(POLL_SECONDS)
+                alive = run.poll() is None
+                if progress and (row := RunFiles(jobs[done].folder).latest_metrics()):
+                    progress.update(row["round"], row)
+                for ending in RunFiles(link.home).rows(ENDINGS)[done:]:
+                    done += 1
+                    yield jobs[done - 1], ending["error"]
             log = link.log_tail()
     except KeyboardInterrupt:
-        folder.mark_stopped("interrupted")
+        for job in jobs[done : done + 1]:
+            RunFolder(job.folder).mark_stopped("interrupted")
         raise
-    after = folder.summary()
-    if after == before or after["status"] == "running":
-        folder.mark_stopped("failed")
-        raise RunError(f"Flower's simulation ended before the run did:\n{log}")
-    if after["status"] == "failed":
-        raise RunError(after["error"])
+    for job in jobs[done:]:
+        RunFolder(job.folder).mark_stopped("failed")
+        yield job, f"Flower's simulation ended before the run did:\n{log}"
+        log = "see the first such run"
+
+
+@contextmanager
+def _simulation(
+    link: SuperLink, jobs: Sequence[Job], device: str, nodes: int
+) -> Iterator[subprocess.Popen[bytes]]:
+    lines = [json.dumps(job._asdict(), default=str) + "\n" for job in jobs]
+    (link.home / JOBS).write_text("".join(lines))
+    app = Path(link.home, "fedrobust-run")
+    app.mkdir()
+    (app / "pyproject.toml").write_text(tomli_w.dumps(APP))
+    config = {"exchange": str(link.home), "device": device}
+    with link.flwr_run(app, config, _federation(nodes, device)) as run:
+        yield run
 
 
 def _federation(nodes: int, device: str) -> str:
-    process = psutil.Process()
-    usable = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None
-    cpus = len(usable) if usable else psutil.cpu_count() or 1
+    cpus = loky.cpu_count()
     workers = min(nodes, cpus)
     gpus = 1 / workers if device == "cuda" else 0.0
     return (

@@ -7,6 +7,7 @@ from fedrobust.core.errors import RunError
 from fedrobust.core.tuning import tuned
 from fedrobust.engines import Engine
 from fedrobust.experiment import Experiment
+from fedrobust.memory import require_memory
 from fedrobust.picture import pairs_png
 from fedrobust.progress import Progress
 from fedrobust.run_files import PICTURE
@@ -23,6 +24,7 @@ def run_rounds(
     """Run the experiment into `folder`, from its checkpoint if it has one."""
     if folder.holds_finished(experiment):
         return
+    require_memory(experiment)
     with folder.writing(experiment) as checkpoint, tuned(experiment.is_tiny):
         server = Server(experiment)
         if checkpoint:

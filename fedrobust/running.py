@@ -11,15 +11,16 @@ from typing import Any
 
 from fedrobust.core.errors import InputError
 from fedrobust.data_cache import reusing_data
-from fedrobust.experiment import Experiment, find_device
+from fedrobust.experiment import Experiment
 from fedrobust.manifest.loading import Draft, Source, read_draft
+from fedrobust.memory import require_memory
 from fedrobust.placement import DIGEST_LENGTH, RunKey, stored_runs
 from fedrobust.progress import Progress, visible_progress
-from fedrobust.ray_launcher import run_on_ray
+from fedrobust.ray_launcher import on_flower, run_on_ray
 from fedrobust.result import Result
 from fedrobust.run_folder import RunFolder
 from fedrobust.sweeps.driver import SweepResult, run_sweep
-from fedrobust.sweeps.jobs import Play, Runner, one_by_one, play_in_process
+from fedrobust.sweeps.jobs import Play, Runner, play_in_process
 from fedrobust.sweeps.plan import Plan, plan_sweep
 from fedrobust.sweeps.processes import in_processes, worker_devices
 from fedrobust.tensorboard_log import mirrored, require_tensorboard
@@ -97,8 +98,7 @@ class _Means:
     def play(self) -> Play:
         if self.engine == "local":
             return play_in_process
-        nodes = self.nodes or DEFAULT_NODES
-        return lambda experiment, folder, shown: run_on_ray(experiment, folder, nodes, shown)
+        return partial(run_on_ray, nodes=self.nodes or DEFAULT_NODES)
 
     def runner(self, plan: Plan, stack: ExitStack) -> Runner:
         if self.ray_address:
@@ -107,10 +107,10 @@ class _Means:
             gpus = (self.gpus_per_run or 1) if self.device == "cuda" else 0
             stack.enter_context(connected(self.ray_address, gpus))
             return partial(on_cluster, gpus=gpus, limit=self.jobs)
-        find_device(self.device)
+        need = plan.require_memory(self.device)
         if self.engine == "ray":
-            return partial(one_by_one, device=self.device, play=self.play)
-        devices = worker_devices(self.device, self.jobs)[: len(plan.runs)]
+            return partial(on_flower, device=self.device, nodes=self.nodes or DEFAULT_NODES)
+        devices = worker_devices(self.device, self.jobs, need)[: len(plan.runs)]
         return partial(in_processes, devices=devices)
 
 
@@ -119,7 +119,8 @@ def _run_single(draft: Draft, out: Out, means: _Means, tensorboard: bool, visibl
         raise InputError(f"{draft.name}: a Ray address spreads a sweep, and this has none")
     experiment = Experiment(draft.single(), means.device, draft.name)
     folder = RunFolder(_default_folder(experiment) if out is None else out)
-    finished = folder.holds_finished(experiment)
+    if not (finished := folder.holds_finished(experiment)):
+        require_memory(experiment)
     shown = (visible_progress if visible and not finished else Progress)(experiment.manifest.rounds)
     with mirrored(shown, folder) if tensorboard else shown as progress:
         if not finished:

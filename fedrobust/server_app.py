@@ -1,6 +1,8 @@
 """The Flower ServerApp: the same round loop, on the nodes of `flwr run`."""
 
+import json
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from flwr.app import Context
@@ -8,28 +10,69 @@ from flwr.serverapp import Grid, ServerApp
 from platformdirs import user_data_path
 
 from fedrobust.core.errors import InputError, RunError
+from fedrobust.data_cache import reusing_data
 from fedrobust.deployment.coordinator import Coordinator
 from fedrobust.deployment.flower_link import FlowerLink
 from fedrobust.engines.grid import GridEngine
 from fedrobust.experiment import Experiment
-from fedrobust.manifest.loading import load_manifest
-from fedrobust.progress import PlainProgress, closing_summary
+from fedrobust.manifest.loading import read_draft
+from fedrobust.manifest.schema import Manifest
+from fedrobust.progress import PlainProgress, Progress, closing_summary
+from fedrobust.ray_launcher import ENDINGS, JOBS
 from fedrobust.result import Result
 from fedrobust.rounds import run_rounds
+from fedrobust.run_files import RunFiles
 from fedrobust.run_folder import RunFolder
+from fedrobust.sweeps.driver import run_sweep
+from fedrobust.sweeps.jobs import Job, Runner, one_by_one
+from fedrobust.sweeps.plan import plan_sweep
 
 BUNDLE = Path(__file__).resolve().parents[1]
 
 app = ServerApp()
+launched = ServerApp()
+
+
+@launched.main()
+def carry_out_jobs(grid: Grid, context: Context) -> None:
+    """For `--engine ray`, whose launcher reads each job's ending as it comes."""
+    exchange = RunFiles(str(context.run_config["exchange"]))
+    jobs = [Job(**row | {"folder": Path(row["folder"])}) for row in exchange.rows(JOBS)]
+    with reusing_data(), (exchange.path / ENDINGS).open("a") as endings:
+        for _, error in _runner(grid, context)(jobs):
+            print(json.dumps({"error": error}), file=endings, flush=True)
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    source = str(context.run_config["manifest"])
+    folder = _absolute("out", context) or _new_folder(context.run_id)
+    print(f"Run folder: {folder}", flush=True)
+    draft = read_draft(BUNDLE / Path(source).expanduser())
+    with reusing_data():
+        if draft.sweep and not context.run_config.get("sites"):
+            say = partial(print, flush=True)
+            outcome = run_sweep(plan_sweep(draft), folder, _runner(grid, context), say)
+            status, closing = outcome.status, str(outcome)
+        else:
+            _run_single(grid, context, draft.single(), RunFolder(folder))
+            result = Result(folder)
+            status, closing = result.status, closing_summary(result)
+    print(closing, flush=True)
+    if status != "completed":
+        raise RunError(f"the run {status}")
+
+
+def _runner(grid: Grid, context: Context) -> Runner:
+    return partial(one_by_one, device=str(context.run_config["device"]), play=partial(_play, grid))
+
+
+def _play(grid: Grid, experiment: Experiment, folder: RunFolder, progress: Progress) -> None:
+    run_rounds(experiment, GridEngine(grid, experiment.manifest), folder, progress)
+
+
+def _run_single(grid: Grid, context: Context, manifest: Manifest, folder: RunFolder) -> None:
     source, device = (str(context.run_config[key]) for key in ("manifest", "device"))
-    folder = RunFolder(_absolute("out", context) or _new_folder(context.run_id))
-    print(f"Run folder: {folder.path}", flush=True)
-    path = BUNDLE / Path(source).expanduser()
-    manifest = load_manifest(path)
     files = {key: _absolute(key, context) for key in ("test", "public")}
     with PlainProgress(manifest.rounds) as progress:
         if context.run_config.get("sites"):
@@ -39,12 +82,7 @@ def main(grid: Grid, context: Context) -> None:
             raise InputError("test and public: are a deployed server's files, so set sites=true")
         else:
             _require_bundled_data(manifest.data.path, source)
-            experiment = Experiment(manifest, device, source)
-            run_rounds(experiment, GridEngine(grid, manifest), folder, progress)
-    result = Result(folder.path)
-    print(closing_summary(result), flush=True)
-    if result.status != "completed":
-        raise RunError(f"the run {result.status}")
+            _play(grid, Experiment(manifest, device, source), folder, progress)
 
 
 def _require_bundled_data(data: Path | None, source: str) -> None:

@@ -92,14 +92,23 @@ def private_superlink(
     options: Sequence[str] = ("--insecure", "--simulation"), authority: Path | None = None
 ) -> Iterator[SuperLink]:
     """If the options turn TLS on, `authority` is the certificate for `flwr` to trust."""
-    # Ray's sockets go here, and the system's limit on their paths rules out a long TMPDIR.
-    home = Path(tempfile.mkdtemp(prefix="fedrobust-", dir="/tmp" if os.name == "posix" else None))
     port = free_port()
-    link = SuperLink(home, f"{HOST}:{port}", _environment(home))
+    link = offline_launcher(f"{HOST}:{port}")
     _configure(link, authority)
-    with link.guarding(home, "flower-superlink", *options, "--host", HOST, "--port", str(port)):
+    with link.guarding(
+        link.home, "flower-superlink", *options, "--host", HOST, "--port", str(port)
+    ):
         _await_port(link, port)
         yield link
+
+
+def offline_launcher(address: str = "") -> SuperLink:
+    """A new home folder and an environment, in which Flower and Ray contact only loopback."""
+    # Ray's sockets go here, and the system's limit on their paths rules out a long TMPDIR.
+    home = Path(tempfile.mkdtemp(prefix="fedrobust-", dir="/tmp" if os.name == "posix" else None))
+    # Without this file in its home folder, Ray queries the cloud metadata addresses.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return SuperLink(home, address, _environment(home))
 
 
 def free_port() -> int:
@@ -108,8 +117,6 @@ def free_port() -> int:
 
 
 def _configure(link: SuperLink, authority: Path | None) -> None:
-    # Without this file in its home folder, Ray queries the cloud metadata addresses.
-    (link.home / "ray_bootstrap_config.yaml").write_text("{}\n")
     trust = {"root-certificates": str(authority)} if authority else {"insecure": True}
     connection = {"default": "own", "own": {"address": link.address, **trust}}
     (link.home / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))

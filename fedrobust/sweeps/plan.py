@@ -9,6 +9,7 @@ from fedrobust.experiment import Experiment, split_data
 from fedrobust.manifest.loading import Draft
 from fedrobust.manifest.schema import Manifest
 from fedrobust.manifest.sweep import Point, Sweep
+from fedrobust.memory import memory_needs, require_memory
 from fedrobust.sweeps.published import published_rows
 
 
@@ -27,6 +28,12 @@ class Plan:
     sweep: Sweep
     runs: list[PlannedRun]
     published: list[dict[str, Any]]
+    hungriest: tuple[Manifest, str]
+
+    def require_memory(self, device: str) -> int:
+        """The bytes that its largest run needs, or an error if `device` has fewer."""
+        manifest, name = self.hungriest
+        return require_memory(Experiment(manifest, device, name))
 
 
 def plan_sweep(draft: Draft) -> Plan:
@@ -43,7 +50,8 @@ def plan_sweep(draft: Draft) -> Plan:
     for index in by_data_source(manifests):
         inputs[index] = trials.inputs_of(manifests[index], names[index])
     runs = [PlannedRun(points[index], manifests[index], inputs[index]) for index in sorted(inputs)]
-    return Plan(draft.name, draft.sweep, runs, published)
+    hungriest = max(trials.needs, key=lambda need: need[0])[1:]
+    return Plan(draft.name, draft.sweep, runs, published, hungriest)
 
 
 def by_data_source(manifests: list[Manifest]) -> list[int]:
@@ -57,6 +65,7 @@ class _Trials:
     """Some faults show only against the data. Each depends on few settings, so is tried once."""
 
     def __init__(self) -> None:
+        self.needs: list[tuple[int, Manifest, str]] = []
         self._tried: set[Hashable] = set()
         self._inputs: dict[Hashable, dict[str, Any]] = {}
 
@@ -67,13 +76,22 @@ class _Trials:
             code,
             (data.source, manifest.model, data.normalize),
             (data.source, manifest.attack),
+            (data.source, manifest.model, *_what_takes_memory(manifest)),
             (data.source, bool(manifest.clients.training.augment)),
             (data.source, manifest.perturbs_inputs, data.bounds, *attacks.values()),
         }
         dealing = (data, manifest.clients.count, manifest.seed)
         if not parts <= self._tried:
-            self._inputs[code] = Experiment(manifest, source=name).inputs
+            experiment = Experiment(manifest, source=name)
+            self._inputs[code] = experiment.inputs
+            self.needs.append((sum(memory_needs(experiment).values()), manifest, name))
         elif dealing not in self._tried:
             split_data(manifest, name)
         self._tried |= {*parts, dealing}
         return self._inputs[code]
+
+
+def _what_takes_memory(manifest: Manifest) -> tuple[Hashable, ...]:
+    clients, training = manifest.clients, manifest.clients.training
+    copies = type(manifest.attack), len(manifest.strategy.pre_aggregators)
+    return clients.count, clients.per_round, training.name, training.batch_size, *copies

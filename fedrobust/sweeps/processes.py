@@ -16,20 +16,23 @@ import loky
 import torch
 from threadpoolctl import threadpool_limits
 
+from fedrobust.core.capacity import free_bytes
 from fedrobust.data_cache import reusing_data
 from fedrobust.run_folder import RunFolder
 from fedrobust.sweeps.jobs import Endings, Job, carry_out, one_by_one
 
 CAN_FORK = sys.platform == "linux"
+WORKER_BYTES = 200_000_000
 WATCH_SECONDS = 0.1
 STOP_SECONDS = 5
 
 
-def worker_devices(device: str, count: int | None) -> list[str]:
-    """A device for each worker: by default a worker for each core, or for each GPU."""
+def worker_devices(device: str, count: int | None, run_bytes: int = 0) -> list[str]:
+    """A device for each worker. By default each GPU has one, or each core as memory allows."""
     gpus = range(torch.cuda.device_count() if device == "cuda" else 0)
     devices = [f"cuda:{index}" for index in gpus] or [device]
-    count = count or (loky.cpu_count() if device == "cpu" else len(devices))
+    fitting = max(1, free_bytes(torch.device("cpu")) // (run_bytes + WORKER_BYTES))
+    count = count or (min(loky.cpu_count(), fitting) if device == "cpu" else len(devices))
     return [devices[index % len(devices)] for index in range(count)]
 
 

@@ -1,5 +1,6 @@
 """What every architecture has."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from fedrobust.core.capacity import free_bytes, in_units
 from fedrobust.core.errors import InputError
 from fedrobust.core.settings import Component
 
@@ -54,6 +56,10 @@ def _user_model(factory: Callable[[tuple[int, ...], int], Any]) -> type[Model]:
 
 
 def dense_stack(*widths: int) -> nn.Sequential:
+    # The layers, and their flat copy.
+    size = 2 * torch.float32.itemsize * sum(map(math.prod, pairwise(widths)))
+    if size > (free := free_bytes(torch.device("cpu"))):
+        raise InputError(f"needs {in_units(size)} of memory, and {in_units(free)} is free")
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]

@@ -3,7 +3,6 @@
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -11,8 +10,7 @@ import pytest
 import yaml
 
 import fedrobust
-from fedrobust.engines import guard
-from fedrobust.engines.superlink import SuperLink, _prepare
+from fedrobust.engines.superlink import offline_launcher
 from fedrobust.run_files import sweep_index
 from tests.toys import DIGITS, assert_same_run, write_images
 
@@ -40,18 +38,15 @@ class Median(fedrobust.Rule):
 @pytest.fixture
 def cluster():
     """The cluster's address, and the environment that keeps Ray on loopback."""
-    home = Path(tempfile.mkdtemp(prefix="fedrobust-", dir="/tmp"))
-    launcher, address = SuperLink(home, _prepare(home, 0)), home / "address"
+    launcher = offline_launcher()
+    address = launcher.home / "address"
     script = (sys.executable, str(Path(__file__).with_name("two_nodes.py")), str(address))
-    watcher = launcher.start(sys.executable, "-P", guard.__file__, str(home), *script)
-    try:
+    with launcher.guarding(launcher.home, *script):
         deadline = time.monotonic() + PATIENCE
         while not (address.exists() and address.read_text().endswith("\n")):
             assert time.monotonic() < deadline, launcher.log_tail()
             time.sleep(0.1)
         yield address.read_text().strip(), launcher.environment | {"OMP_NUM_THREADS": "1"}
-    finally:
-        watcher.communicate()
 
 
 @pytest.mark.ray

@@ -17,13 +17,13 @@ def measure(steps):
     server.play_round(engine)
     before = server.tally.metrics()["seconds"]
 
-    crafted_batches = []
+    crafted_batches, logits = [], experiment.network.logits
 
-    def count(module, inputs):
-        if not module.training:
-            crafted_batches.append(len(inputs[0]))
+    def counted(weights, inputs, uniform=None):
+        crafted_batches.append(len(inputs))
+        return logits(weights, inputs, uniform)
 
-    experiment.network.module.register_forward_pre_hook(count)
+    experiment.network.logits = counted
     for _ in range(ROUNDS):
         server.play_round(engine)
     seconds = {k: (v - before[k]) / ROUNDS for k, v in server.tally.metrics()["seconds"].items()}

@@ -14,8 +14,7 @@ import time
 import byzfl
 import numpy as np
 import torch
-from byzfl.fed_framework import models as byzfl_models
-from rounds import Preloaded
+from byzfl_peer import Peer
 from rules import seconds
 
 from fedrobust.core.tuning import tuned
@@ -36,23 +35,8 @@ MANIFEST = {
 
 
 def peer_round(experiment):
-    byzfl_models.benchmarked = lambda: experiment.manifest.model.build((1, 28, 28), 10)
-    model = {"model_name": "benchmarked", "device": "cpu"}
-    training = {"loss_name": "CrossEntropyLoss", "LabelFlipping": False, "nb_labels": 10}
-    training |= {"momentum": 0.9, "store_per_client_metrics": False}
-    clients = []
-    for own in experiment.split[:-ATTACKERS]:
-        parts = experiment.dataset.train[own].chunks(BATCH_SIZE)
-        batches = [(experiment.network.normalize(part.inputs), part.labels) for part in parts]
-        loader = {"training_dataloader": Preloaded(batches)}
-        clients.append(byzfl.Client(model | training | loader))
-    stepping = {"optimizer_name": "SGD", "learning_rate": 0.01, "weight_decay": 0.0}
-    stepping |= {"milestones": [], "learning_rate_decay": 1.0, "test_loader": Preloaded([])}
-    defence = {
-        "aggregator_info": {"name": "TrMean", "parameters": {"f": ATTACKERS}},
-        "pre_agg_list": [{"name": "NNM", "parameters": {"f": ATTACKERS}}],
-    }
-    server = byzfl.Server(model | stepping | defence)
+    peer = Peer(experiment, "TrMean", ["NNM"])
+    server = peer.server
 
     # Each of its two steps gets the kind of matrix on which it is faster.
     trial = torch.randn(CLIENTS, experiment.network.layout.size)
@@ -61,11 +45,7 @@ def peer_round(experiment):
     attack = byzfl.Optimal_ALittleIsEnough(trimmed_mean, [nnm], ATTACKERS, evals=TRIALS)
 
     def play():
-        state = server.get_dict_parameters()
-        for client in clients:
-            client.set_model_state(state)
-            client.compute_gradients()
-        honest = [client.get_flat_gradients_with_momentum() for client in clients]
+        honest = peer.updates()
         server.update_model_with_gradients(
             torch.stack([*honest, *itertools.repeat(attack(honest), ATTACKERS)])
         )

@@ -11,6 +11,7 @@ from clients.augmentation import Augmentation
 from clients.cohort import Cohort
 from clients.minibatches import Minibatch, gather
 from clients.schedules import Constant, Schedule
+from fedrobust.core.blocks import allocate
 from fedrobust.core.constants import constant
 from fedrobust.core.evasion import Evasion, GradientEvasion
 from fedrobust.core.settings import (
@@ -70,13 +71,16 @@ class Momentum(Training):
     def updates(self, cohort: Cohort) -> tuple[Tensor, Tensor]:
         task, count = cohort.task, cohort.network.layout.parameter_count
         decay = task.weights * constant(self.weight_decay, task.weights.dtype)
+        updates = allocate(decay, len(task.clients), decay.numel())
         if task.momenta is None:
-            shares, updates = [1.0], decay.repeat(len(task.clients), 1)
+            shares = [1.0]
+            updates.copy_(decay)
         elif task.fresh:
             shares = np.where(np.isin(task.clients, task.fresh), 1, self.alpha).tolist()
-            updates = task.momenta.lerp(decay, decay.new_tensor(shares)[:, None])
+            torch.lerp(task.momenta, decay, decay.new_tensor(shares)[:, None], out=updates)
         else:
-            shares, updates = [self.alpha], task.momenta.lerp(decay, self.alpha)
+            shares = [self.alpha]
+            torch.lerp(task.momenta, decay, self.alpha, out=updates)
         if cohort.network.layout.buffers:
             updates[:, count:] = 0
         return updates, cohort.add_gradients(updates, task.weights, self._draw(cohort), shares)
@@ -104,8 +108,8 @@ class Sgd(Training):
         lengths = [len(plan) for plan in plans]
         # Longest first, so that the clients still at work are always the leading rows.
         order = sorted(range(len(plans)), key=lambda row: -lengths[row])
-        weights = task.weights.repeat(len(plans), 1)
-        velocity = torch.zeros_like(weights)
+        weights = allocate(task.weights, len(plans), len(task.weights)).copy_(task.weights)
+        velocity = allocate(weights, *weights.shape).zero_()
         losses = weights.new_zeros(len(plans))
         for step in range(max(lengths)):
             rows = [row for row in order if step < lengths[row]]
@@ -120,7 +124,12 @@ class Sgd(Training):
             own[:, :count].sub_(moving[:, :count], alpha=task.lr)
             own[:, count:].sub_(moving[:, count:])
         back = np.argsort(order).tolist()
-        return weights[back].neg_().add_(task.weights), losses[back] / losses.new_tensor(lengths)
+        updates = torch.index_select(
+            weights, 0, torch.as_tensor(back).to(weights.device), out=velocity
+        )
+        return torch.sub(task.weights, updates, out=updates), losses[back] / losses.new_tensor(
+            lengths
+        )
 
     def _plan(self, client: "HonestClient", source: np.random.Generator) -> list[np.ndarray]:
         width = client.size if self.batch_size == "full" else self.batch_size

@@ -37,7 +37,7 @@ launched = ServerApp()
 def carry_out_jobs(grid: Grid, context: Context) -> None:
     """For `--engine ray`, whose launcher reads each job's ending as it comes."""
     exchange = RunFiles(str(context.run_config["exchange"]))
-    jobs = [Job(**row | {"folder": Path(row["folder"])}) for row in exchange.rows(JOBS)]
+    jobs = [Job(**row)._replace(folder=Path(row["folder"])) for row in exchange.rows(JOBS)]
     with reusing_data(), (exchange.path / ENDINGS).open("a") as endings:
         for _, error in _runner(grid, context)(jobs):
             print(json.dumps({"error": error}), file=endings, flush=True)

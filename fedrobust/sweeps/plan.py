@@ -93,5 +93,5 @@ class _Trials:
 
 def _what_takes_memory(manifest: Manifest) -> tuple[Hashable, ...]:
     clients, training = manifest.clients, manifest.clients.training
-    copies = type(manifest.attack), len(manifest.strategy.pre_aggregators)
+    copies = manifest.attack and manifest.attack.name, len(manifest.strategy.pre_aggregators)
     return clients.count, clients.per_round, training.name, training.batch_size, *copies

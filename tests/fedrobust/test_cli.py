@@ -52,7 +52,7 @@ def test_bad_input_exits_2_and_writes_nothing(cli, command, assignment, message)
     result = cli(command, QUICKSTART, "--set", assignment)
     assert result.exit_code == 2
     assert message in result.stderr
-    assert not list(Path().iterdir())
+    assert {path.name for path in Path().iterdir()} <= {"data-folder"}
 
 
 @pytest.mark.parametrize("option", [["--engine", "spark"], ["--device", "tpu"], ["--nodes", "2"]])

@@ -123,16 +123,17 @@ def test_the_launcher_runs_the_users_own_code():
     assert_same_weights(fedrobust.Result("a"), manifest)
 
 
-def test_the_launcher_exits_1_when_the_run_fails():
+def test_the_launcher_goes_on_with_a_sweep_and_exits_1_when_a_run_fails():
     Path("mine.py").write_text(
         "import fedrobust\n"
         "class Broken(fedrobust.HonestClient):\n"
         "    def poisons(self, round): raise OSError('the disk is gone')\n"
     )
-    status, log = launched({**DIGITS, "clients": {"subclass": "mine.py:Broken"}})
-    assert status == 1
+    status, log = launched({**DIGITS, "sweep": {"clients.subclass": ["mine.py:Broken", None]}})
+    assert (status, "1 failed, 1 completed" in log) == (1, True), log
     assert "5 rounds in a row were skipped" in log
     assert "the disk is gone" in log
+    assert_same_weights(fedrobust.Result(*Path("a").glob("none-*")), DIGITS)
 
 
 @pytest.mark.parametrize(("stop_with", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

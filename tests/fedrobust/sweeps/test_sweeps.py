@@ -7,14 +7,16 @@ import pytest
 import torch
 import yaml
 from filelock import FileLock
+from flwr.app import Context, RecordDict
 from tensorboardX.proto.event_pb2 import Event
 from typer.testing import CliRunner
 
 import fedrobust
-from fedrobust import InputError
+from fedrobust import InputError, client_app, server_app
 from fedrobust.cli import app
 from fedrobust.core.datasets import Digits
 from fedrobust.sweeps import processes
+from tests.fake_grid import FakeGrid
 from tests.toys import DIGITS, assert_same_run, files, write_images
 
 RULES = {"strategy.aggregator": ["centered-clipping", "median"]}
@@ -182,3 +184,16 @@ def test_tensorboard_has_each_evaluation_once_after_resuming(manifest):
         run = result.runs[0] if "sweep" in manifest else result
         expected = [(row["round"], pytest.approx(row["accuracy"])) for row in run.metrics]
         assert logged_accuracies(run.folder) == expected
+
+
+@pytest.mark.usefixtures("inside_a_run")
+def test_the_server_app_runs_a_sweep_and_resumes_a_local_one():
+    Path("m.yaml").write_text(yaml.safe_dump({**DIGITS, "sweep": RULES}))
+    paths = {"manifest": str(Path("m.yaml").absolute()), "out": str(Path("s").absolute())}
+    context = Context(1, 1, {}, RecordDict(), {**paths, "device": "cpu"})
+    started = sweep(RULES, rounds=3)
+    grid = FakeGrid([lambda message: client_app.train(message, context).content] * 2)
+    server_app.main(grid, context)
+    assert len(grid.sent) == 2 * 3 * 2
+    for one, other in zip(started.runs, sweep(RULES, "t").runs, strict=True):
+        torch.testing.assert_close(one.network()[1], other.network()[1])

@@ -1,4 +1,5 @@
 # Zhou et al.'s Fed_BVA on CIFAR-10. They state no epsilon or PGD step, so those are ours.
+# Days of one core: use a GPU.
 rounds: 100
 data:
   name: cifar10

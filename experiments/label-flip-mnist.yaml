@@ -1,4 +1,5 @@
 # Peng et al.'s Table 3 at beta 0.1, with every batch of one client mislabelled.
+# About 25 seconds.
 rounds: 20000
 data:
   name: mnist

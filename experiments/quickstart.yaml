@@ -1,4 +1,5 @@
 # Three of ten clients mislabel their digits, and FABA drops them. Needs no download.
+# A few seconds.
 rounds: 300
 data: {name: digits, normalize: {mean: 0.5, std: 0.5}, partition: iid}
 model: mlp

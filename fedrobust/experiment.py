@@ -27,6 +27,7 @@ from fedrobust.manifest.schema import Manifest
 
 CPU = torch.device("cpu")
 MAX_PRODUCTS_FOR_ONE_THREAD = 20_000_000
+MAX_WEIGHTS_FOR_ONE_THREAD = 1_000_000
 Dealt = tuple[UserData, list[np.ndarray], np.ndarray]
 
 
@@ -97,12 +98,18 @@ class Experiment:
 
     @property
     def is_tiny(self) -> bool:
-        """Whether a round is so little work that sharing it between threads costs more."""
+        """Whether a round's operations are too small to share between threads.
+
+        Idle ones would also spin on the cores where clients train side by side.
+        """
         clients, width = self.manifest.clients, self.manifest.clients.training.batch_size
-        if width == "full" or self.network.execution != "dense":
+        network, cohort = self.network, clients.cohort_size
+        if network.execution != "dense":
+            small = network.layout.size < MAX_WEIGHTS_FOR_ONE_THREAD
+            return bool(network.chain) and small and cohort > 1
+        if width == "full" or self.manifest.evaluation.diagnostics:
             return False
-        products = clients.cohort_size * width * self.network.layout.size
-        return products < MAX_PRODUCTS_FOR_ONE_THREAD and not self.manifest.evaluation.diagnostics
+        return cohort * width * network.layout.size < MAX_PRODUCTS_FOR_ONE_THREAD
 
     def checked_bounds(self) -> Bounds:
         """Clipping to bounds that the data breaks would change inputs by more than epsilon."""

@@ -12,12 +12,13 @@ import fedrobust
 from fedrobust.core.settings import Component, Settings
 from fedrobust.listing import component_tables
 from fedrobust.manifest.json_schema import manifest_schema
-from fedrobust.manifest.loading import load_manifest
+from fedrobust.manifest.loading import load_manifest, read_draft
 from fedrobust.manifest.schema import Manifest
+from fedrobust.manifest.shipped import purpose, shipped_manifests
+from fedrobust.sweeps.published import published_rows
 from tests.toys import write_images
 
 ROOT = Path(__file__).parents[1]
-MANIFESTS = sorted((ROOT / "experiments").glob("*.yaml"))
 
 
 def page(name):
@@ -63,22 +64,55 @@ def test_the_page_on_manifests_runs():
     exec(*blocks("manifests.md", "python"), {})
 
 
-@pytest.mark.parametrize("path", MANIFESTS, ids=lambda path: path.stem)
-def test_a_shipped_manifest_fits_the_schema_and_runs_on_stand_in_images(path, validator):
+def test_the_page_on_sweeps_runs():
+    Path("m.yaml").write_text(*blocks("sweeps.md", "yaml"))
+    assert fedrobust.run("m.yaml", overrides={"rounds": 2}).statuses == {"completed": 14}
+
+
+def each_label_once(points):
+    seen = set()
+    for point in points:
+        if not seen >= set(point.labels.items()):
+            seen |= set(point.labels.items())
+            yield point.assignments
+
+
+@pytest.mark.parametrize("name", shipped_manifests())
+def test_a_shipped_manifest_fits_the_schema_and_runs_on_stand_in_images(name, validator):
+    path = shipped_manifests()[name]
     validator.validate(yaml.safe_load(path.read_text()))
-    manifest = load_manifest(path)
-    validator.validate(manifest.resolved())
-    channels = 3 if "cifar" in manifest.data.name.name else 1
+    assert re.search("second|minute|hour|day|week", purpose(path), re.IGNORECASE)
+    draft = read_draft(name)
+    points = list(draft.sweep.points({})) if draft.sweep else []
+    for point in points:
+        draft.manifest(point.assignments, name)
+    assert bool(points and published_rows(draft.sweep, draft.folder)) == (
+        "published:" in path.read_text()
+    )
+    for number, assignments in enumerate(list(each_label_once(points)) or [{}]):
+        manifest = draft.manifest(assignments, name)
+        validator.validate(settings := manifest.resolved())
+        assert (
+            fedrobust.run(settings, f"{number}", overrides=shrunk(manifest)).status == "completed"
+        )
+
+
+def shrunk(manifest):
+    colour = "cifar" in manifest.data.name.name
+    count, side = (16, 32) if manifest.clients.count == 1 else (60 if colour else 240, 16)
     small = {
         "rounds": 2,
-        "evaluation.attack_samples": 2,
         "data.name": None,
+        "data.path": write_images(Path("stand-in.npz").absolute(), count, side, 3 if colour else 1),
         "data.partition": "iid",
+        "data.public_size": manifest.data.public_size and min(8, count // 4),
+        "data.public_per_class": manifest.data.public_per_class and 1,
+        "evaluation.attack_samples": 1,
     }
-    small["data.path"] = write_images(Path("stand-in.npz").absolute(), 240, channels=channels)
-    if manifest.clients.training.name == "sgd":
-        small["clients.training.epochs"] = 1
-    assert fedrobust.run(path, overrides=small).status == "completed"
+    small |= {f"evaluation.attacks.{k}.steps": 2 for k in manifest.evaluation.attacks if "pgd" in k}
+    return small | (
+        {"clients.training.epochs": 1} if manifest.clients.training.name == "sgd" else {}
+    )
 
 
 @pytest.mark.parametrize(

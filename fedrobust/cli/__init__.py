@@ -2,6 +2,7 @@
 
 import gc
 import json
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ import fedrobust
 from fedrobust.cli import deployment
 from fedrobust.cli.options import Assignments, Device, ManifestPath, exit_status, overrides_from
 from fedrobust.core.errors import InputError
+from fedrobust.manifest.shipped import purpose, shipped_manifests
 
 app = typer.Typer(
     help="Federated learning under attack, on Flower.",
@@ -159,6 +161,13 @@ def list_components(
     from fedrobust.listing import component_list, component_tables
 
     typer.echo(component_tables() if markdown else component_list())
+
+
+@app.command()
+def experiments() -> None:
+    """Show the manifests that run by name."""
+    for name, path in shipped_manifests().items():
+        typer.echo(f"{name}\n{textwrap.indent(purpose(path), '   ')}")
 
 
 @app.command()

@@ -10,7 +10,7 @@ import typer
 
 from fedrobust.core.errors import InputError, RunError
 
-ManifestPath = Annotated[Path, typer.Argument(help="A YAML manifest.")]
+ManifestPath = Annotated[Path, typer.Argument(help="A YAML file, or a shipped manifest's name.")]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=YAML", help="Replace the value at a dotted key."),

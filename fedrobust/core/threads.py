@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import torch
 
+from fedrobust.core.tuning import cores
+
 # Python between the operations runs one thread at a time, so more would only queue.
 MAX_THREADS = 8
 
@@ -15,12 +17,12 @@ Done = TypeVar("Done")
 
 def side_by_side(work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done]:
     """A core for each piece beats all cores on each operation, when operations are small."""
-    threads = torch.get_num_threads()
-    if min(threads, len(items)) == 1:
+    size, threads = min(cores(), len(items), MAX_THREADS), torch.get_num_threads()
+    if size <= 1:
         return list(map(work, items))
-    torch.set_num_threads(1)
-    pool = ThreadPoolExecutor(min(threads, MAX_THREADS))
+    pool = ThreadPoolExecutor(size)
     try:
+        torch.set_num_threads(1)
         return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import torch
@@ -10,11 +11,18 @@ from threadpoolctl import ThreadpoolController
 
 LARGEST_REUSED_BYTES = 31 << 20
 
+_threads_held_back: ContextVar[int] = ContextVar("threads held back", default=1)
+
 
 @cache
 def numpy_blas() -> ThreadpoolController:
     """It only meets small matrices, and its idle threads spin on the cores that torch needs."""
     return ThreadpoolController().select(threading_layer="pthreads")
+
+
+def cores() -> int:
+    """Torch's threads, counting those that `tuned` keeps from its operations."""
+    return max(torch.get_num_threads(), _threads_held_back.get())
 
 
 def _keep_freed_memory() -> None:
@@ -28,6 +36,7 @@ def tuned(single_thread: bool) -> Iterator[None]:
     was_flushing, threads = sys.float_info.min / 2 == 0, torch.get_num_threads()
     _keep_freed_memory()
     torch.set_flush_denormal(True)
+    held_back = _threads_held_back.set(cores())
     torch.set_num_threads(1 if single_thread else threads)
     try:
         with numpy_blas().limit(limits=1):
@@ -35,3 +44,4 @@ def tuned(single_thread: bool) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(was_flushing)
         torch.set_num_threads(threads)
+        _threads_held_back.reset(held_back)

@@ -12,6 +12,7 @@ from fedrobust.core.errors import InputError, blaming
 from fedrobust.core.settings import read_list, read_none, suggestion
 from fedrobust.core.user_code import FILE_REFERENCE
 from fedrobust.manifest.schema import Manifest
+from fedrobust.manifest.shipped import shipped_manifests
 from fedrobust.manifest.sweep import RESERVED, Sweep
 from fedrobust.manifest.yaml_text import MAX_BYTES, parse_yaml
 
@@ -48,11 +49,15 @@ class Draft:
 
 
 def read_draft(source: Source, overrides: Overrides = ()) -> Draft:
-    """Paths in a file are relative to that file, and in a mapping to the working directory."""
+    """From a mapping, a file, or the name of a shipped manifest.
+
+    Paths in a file are relative to that file, and in a mapping to the working directory.
+    """
     name, folder = name_of(source), Path.cwd()
     settings: Any = source
     if not isinstance(source, Mapping):
         path = Path(source).expanduser()
+        path = path if path.is_file() else shipped_manifests().get(name, path)
         settings, folder = _read_file(path, name), path.absolute().parent
     section = None
     if isinstance(settings, Mapping):

@@ -1,0 +1,30 @@
+# Zhou et al.'s MNIST table: every method, on iid and shards.
+# 15 runs, about a day of one core; a tenth of that at 5 local epochs.
+rounds: 100
+data: {name: mnist, public_size: 64}
+model: small-cnn
+clients:
+  count: 100
+  per_round: 10
+  training: {name: sgd, epochs: 50, batch_size: 64, lr: 0.01, momentum: 0.9}
+evaluation:
+  every: 50
+  attacks:
+    fgsm: {name: fgsm, epsilon: 0.3}
+    pgd-20: {name: pgd, epsilon: 0.3, steps: 20, step_size: 0.01}
+    pgd: {name: pgd, epsilon: 0.3}
+sweep:
+  partition:
+    iid: {data.partition: iid}
+    shards: {data.partition: shards}
+  method:
+    Centralized: {clients.count: 1, clients.per_round: 1, clients.training.epochs: 1}
+    FedAvg: {}
+    FedAvg_AT: {strategy.shared_examples: {name: aggregate, epsilon: 0.3}}
+    Fed_Bias: {strategy.shared_examples: {name: bias, epsilon: 0.3}}
+    Fed_Variance: {strategy.shared_examples: {name: variance, epsilon: 0.3}}
+    Fed_BVA: &bva {strategy.shared_examples: {name: bva, epsilon: 0.3, variance_weight: 0.64}}
+    EAT: &eat {clients.training.adversarial: {name: fgsm, epsilon: 0.3}}
+    EAT+Fed_BVA: {<<: [*bva, *eat]}
+  exclude: {method: Centralized, partition: shards}
+  published: published/fed-bva-mnist.csv

@@ -1,0 +1,19 @@
+# Zhou et al.'s robustness and bytes sent, against the size of the public set.
+# 5 runs, about 5 hours of one core.
+rounds: 100
+data: {name: mnist, public_size: 64}
+model: small-cnn
+clients:
+  count: 100
+  per_round: 10
+  training: {name: sgd, epochs: 50, batch_size: 64, lr: 0.01, momentum: 0.9}
+strategy:
+  shared_examples: {name: bva, epsilon: 0.3, variance_weight: 0.64}
+evaluation:
+  every: 50
+  attacks:
+    fgsm: {name: fgsm, epsilon: 0.3}
+    pgd-20: {name: pgd, epsilon: 0.3, steps: 20, step_size: 0.01}
+    pgd: {name: pgd, epsilon: 0.3}
+sweep:
+  data.public_size: [0, 8, 16, 32, 64]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.errors import InputError, RunError
 
 
 def taken(folder: Path, why: str) -> InputError:
@@ -28,6 +28,14 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def blaming_the_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"{folder}: {error}; the last checkpoint is kept") from None
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -14,10 +14,10 @@ import yaml
 from torch import Tensor
 
 import fedrobust
-from fedrobust.core.errors import InputError, RunError
+from fedrobust.core.errors import InputError
 from fedrobust.core.exchange import Rejection
 from fedrobust.experiment import Experiment
-from fedrobust.folders import locked, replace_file, taken
+from fedrobust.folders import blaming_the_disk, locked, replace_file, taken
 from fedrobust.manifest.loading import load_manifest
 from fedrobust.manifest.schema import Manifest
 from fedrobust.run_files import (
@@ -89,25 +89,24 @@ class RunFolder(RunFiles):
     @contextmanager
     def writing(self, experiment: Experiment) -> Iterator[dict[str, Tensor]]:
         """Hold the folder for one run, and give its checkpoint, which is empty for a new run."""
-        with locked(self.path):
+        with locked(self.path), blaming_the_disk(self.path):
             self.holds_finished(experiment)
             checkpoint = self._rewind(experiment)
             try:
                 yield checkpoint
             except KeyboardInterrupt:
-                self._update_summary({"status": "interrupted"})
+                with suppress(OSError):
+                    self._update_summary({"status": "interrupted"})
                 raise
             except Exception as error:
                 with suppress(OSError):
                     self._update_summary({"status": "failed", "error": str(error)})
-                if isinstance(error, OSError):
-                    raise RunError(f"{self.path}: {error}; the last checkpoint is kept") from None
                 raise
 
     def mark_stopped(self, status: str) -> None:
         """Record the end of a run whose process was killed before it could."""
         if self.summary().get("status") == "running":
-            with locked(self.path):
+            with locked(self.path), suppress(OSError):
                 self._update_summary({"status": status})
 
     def add_metrics(self, row: Mapping[str, Any]) -> None:

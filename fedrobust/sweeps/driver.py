@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fedrobust
-from fedrobust.core.errors import RunError
-from fedrobust.folders import locked, replace_file, taken
+from fedrobust.folders import blaming_the_disk, locked, replace_file, taken
 from fedrobust.placement import RunKey, place
 from fedrobust.result import Result
 from fedrobust.run_files import FORMAT_VERSION, SUMMARY, SWEEP, RunFiles, sweep_index
@@ -137,7 +136,5 @@ def _write_index(
         ],
         "published": plan.published,
     }
-    try:
+    with blaming_the_disk(parent):
         replace_file(parent / SWEEP, json.dumps(index, indent=1).encode())
-    except OSError as error:
-        raise RunError(f"{parent}: {error}; the last checkpoints are kept") from None

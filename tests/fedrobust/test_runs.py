@@ -88,6 +88,18 @@ def test_a_stopped_run_says_so_and_resumes(monkeypatch, fault):
     assert_same_run(run("a", STATEFUL), run("b", STATEFUL))
 
 
+def test_a_disk_that_is_full_from_the_start_changes_nothing(monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    run("a", {"rounds": 3})
+    before = files("a")
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(RunError, match="No space left; the last checkpoint is kept"):
+        run("a")
+    assert files("a") == before
+
+
 def test_a_finished_run_is_returned_untouched():
     first, before = run("a"), files("a")
     assert run("a").summary == first.summary

@@ -12,6 +12,7 @@ from strategies.rules.fltrust import FlTrust
 from strategies.rules.foolsgold import FoolsGold
 from strategies.rules.geometric_median import GeometricMedian
 from strategies.rules.krum import Krum
+from strategies.rules.label_audit import LabelAudit
 from strategies.rules.lfighter import LFighter
 from strategies.rules.mda import Mda
 from strategies.rules.meamed import MeaMed
@@ -38,6 +39,7 @@ __all__ = [
     "GeometricMedian",
     "Krum",
     "LFighter",
+    "LabelAudit",
     "Mda",
     "MeaMed",
     "Mean",

@@ -58,9 +58,11 @@ def gather(reading: Reading, updates: np.ndarray, amounts: np.ndarray) -> Eviden
 def gram(overlaps: np.ndarray) -> np.ndarray:
     """One client's products of T[c, l] and T[d, k], with a row for each (c, l)."""
     classes = len(overlaps)
-    crossed, means = overlaps[..., :-1], overlaps[..., -1]
-    half = np.repeat(crossed.reshape(classes, -1), classes, 0)
-    return half + half.T + np.kron(means, np.eye(classes))
+    crossed, means = overlaps[:, None, :, :-1], overlaps[..., -1]
+    products = crossed + crossed.transpose(2, 3, 0, 1)
+    labels = np.arange(classes)
+    products[:, labels, :, labels] += means
+    return products.reshape(classes**2, -1)
 
 
 def _whitening(features: np.ndarray, within_class: np.ndarray) -> np.ndarray | None:

@@ -6,7 +6,8 @@ from scipy.optimize import nnls
 
 from strategies.rules.label_audit.evidence import Evidence, gram
 
-RIDGE = 1e-6
+# A class that the model gets right has a template near zero, which could take any share for free.
+RIDGE = 0.01
 
 
 def estimate(evidence: Evidence) -> np.ndarray:

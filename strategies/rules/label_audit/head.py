@@ -55,8 +55,9 @@ class Head(NamedTuple):
         layer = network.module.get_submodule(self.weight.name.rpartition(".")[0])
         seen: list[tuple[Tensor, Tensor]] = []
         with layer.register_forward_hook(lambda _, given, out: seen.append((given[0], out))):
-            parts = samples.chunks(network.samples_per_pass)
-            logits = torch.cat([network.logits(weights, part.inputs) for part in parts])
+            # `call` runs the module itself, where faster paths would skip the hook.
+            tensors, parts = network.tensors(weights), samples.chunks(network.samples_per_pass)
+            logits = torch.cat([network.call(tensors, part.inputs) for part in parts])
         if not (isinstance(layer, nn.Linear) and seen):
             raise InputError(NO_HEAD)
         features, outputs = map(torch.cat, zip(*seen, strict=True))

@@ -20,7 +20,7 @@ SAMPLED_BVA = {
     "rounds": 4,
     "clients.count": 12,
     "clients.per_round": 8,
-    "data.public_size": 10,
+    "data.public_per_class": 2,
     "strategy.shared_examples": {"name": "bva", "epsilon": 0.1},
     "strategy.aggregator": {"name": "median", "f": 1},
     "attack": "sign-flip",
@@ -53,6 +53,7 @@ def test_each_part_runs_and_resumes_with_sampling_and_fed_bva(part, training):
     ("settings", "message"),
     [
         ({"strategy.aggregator": "fltrust"}, "data.public_size: fltrust needs a public set"),
+        ({"strategy.aggregator": "label-audit"}, "label-audit needs a public set"),
         ({"strategy.pre_aggregators": "nnm"}, "aggregator.f: nnm needs f"),
         (
             {"strategy": {"aggregator": "fedavg", "pre_aggregators": "bucketing"}},

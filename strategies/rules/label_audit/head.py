@@ -54,7 +54,7 @@ class Head(NamedTuple):
         network, samples = public
         layer = network.module.get_submodule(self.weight.name.rpartition(".")[0])
         seen: list[tuple[Tensor, Tensor]] = []
-        with layer.register_forward_hook(lambda _, given, out: seen.append((given[0], out))):
+        with layer.register_forward_hook(lambda _, args, out: seen.append((args[0], out.clone()))):
             # `call` runs the module itself, where faster paths would skip the hook.
             tensors, parts = network.tensors(weights), samples.chunks(network.samples_per_pass)
             logits = torch.cat([network.call(tensors, part.inputs) for part in parts])

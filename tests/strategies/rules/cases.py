@@ -2,16 +2,25 @@
 
 import numpy as np
 import torch
+from torch import nn
 
+from fedrobust.core.data import Samples
 from fedrobust.core.layout import Layout
+from fedrobust.core.network import Network
 from strategies.rules import Context, Rule
+from strategies.rules.base import PublicSet
 
 CLASSES, FEATURES = 4, 5
 LAYOUT = Layout({"weight": torch.empty(CLASSES, FEATURES), "bias": torch.empty(CLASSES)})
 SIZE = LAYOUT.size
 PUBLIC_UPDATE = torch.linspace(-1, 2, SIZE, dtype=torch.float64)
+PUBLIC_SET = PublicSet(
+    Network(nn.Linear(FEATURES, CLASSES, dtype=torch.float64), (FEATURES,)),
+    Samples.from_arrays(np.random.default_rng(0).normal(size=(12, FEATURES)), np.arange(12) % 4),
+)
 DTYPES = [torch.float32, torch.float64]
 NAMES = [name for name, rule in Rule.choices.items() if rule.__module__.startswith("strategies.")]
+WITHOUT_A_MODEL = [name for name in NAMES if name != "label-audit"]
 
 
 def make(name, f=0, **options):
@@ -36,7 +45,7 @@ def context_for(updates, clients=None, **facts):
     sizes = [10 + client % 7 for client in clients]
     public = PUBLIC_UPDATE.to(updates.dtype)
     context = Context(clients, LAYOUT, sizes=sizes, public_update=lambda: public)
-    return context._replace(**facts)
+    return context._replace(public=PUBLIC_SET, weights=PUBLIC_UPDATE)._replace(**facts)
 
 
 def run(rule, updates, **facts):

@@ -32,8 +32,13 @@ def by_class(confusion: np.ndarray) -> np.ndarray:
 
 
 def swaps(confusion: np.ndarray) -> np.ndarray:
-    """The (true, given) pairs in which most of a class gets one wrong label."""
-    return np.argwhere((by_class(confusion) > 0.5) & ~np.eye(len(confusion), dtype=bool))
+    """The (true, given) pairs in which most of a class gets one wrong label.
+
+    The class must also make up over a third of that label: an estimate tends to put a small part
+    of an honest client's label down to a class that looks alike.
+    """
+    marked = (by_class(confusion) > 0.5) & (3 * confusion > confusion.sum(0))
+    return np.argwhere(marked & ~np.eye(len(confusion), dtype=bool))
 
 
 def label_errors(run: Run) -> dict[int, list[LabelError]]:

@@ -11,6 +11,7 @@ from fedrobust.core.data import Samples
 from fedrobust.core.errors import InputError
 from fedrobust.core.network import Network
 from fedrobust.core.seeds import stream, torch_seeded_from
+from fedrobust.reporting.label_errors import swaps
 from strategies.rules import Context, LabelAudit
 from strategies.rules.base import PublicSet
 from strategies.rules.label_audit.confusion import RIDGE, excused, fit, sharpened
@@ -239,3 +240,8 @@ def test_it_audits_a_convolutional_model(tmp_path):
         "strategy.aggregator": "label-audit",
     }
     assert played(experiment(settings)).client_weights == {0: 0.25, 1: 0.25, 2: 0.25, 3: 0.25, 4: 0}
+
+
+def test_the_report_names_a_swap_but_not_a_labels_blurred_edge():
+    confusion = np.array([[0.5, 0, 0, 0], [0.1, 0, 0, 0], [0, 0, 0.2, 0], [0, 0, 0.2, 0]])
+    assert swaps(confusion).tolist() == [[3, 2]]

@@ -19,11 +19,11 @@ from torch import nn
 from fedrobust import InputError, MeanStrategy, RobustStrategy, RunError
 from fedrobust.core.seeds import stream, torch_seeded_from
 from strategies.robust import MAX_SKIPPED_IN_A_ROW
-from strategies.rules import Rule
 from tests.fake_grid import FakeGrid
+from tests.strategies.rules.cases import WITHOUT_A_MODEL
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
-every_rule = pytest.mark.parametrize("rule", Rule.choices)
+every_rule = pytest.mark.parametrize("rule", WITHOUT_A_MODEL)
 
 
 def network():

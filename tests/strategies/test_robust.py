@@ -15,6 +15,7 @@ from strategies.pre_aggregators import Clip, PreAggregator
 from strategies.robust import MAX_SKIPPED_IN_A_ROW, RoundFacts
 from strategies.rules import Aggregate, Mean, Rule
 from strategies.screening import NON_FINITE
+from tests.strategies.rules.cases import WITHOUT_A_MODEL
 
 SCALAR = Layout({"w": torch.zeros(1)})
 LAYERED = Layout(
@@ -26,7 +27,7 @@ UNGUARDED = {"mean", "fedavg"}
 STATEFUL_OPTIMIZERS = [{"name": "sgd", "momentum": 0.9}, "adam"]
 
 every_optimizer = pytest.mark.parametrize("optimizer", STATEFUL_OPTIMIZERS, ids=str)
-every_rule = pytest.mark.parametrize("rule", Rule.choices)
+every_rule = pytest.mark.parametrize("rule", WITHOUT_A_MODEL)
 
 
 def replies_of(updates, rejections=(), clients=None):
@@ -124,7 +125,7 @@ def test_buffers_reach_neither_the_rule_nor_the_step_size(rule):
     assert second[PARAMETERS:].tolist() == pytest.approx([2, 2, 2])
 
 
-@pytest.mark.parametrize("rule", [name for name in Rule.choices if name not in UNGUARDED])
+@pytest.mark.parametrize("rule", [name for name in WITHOUT_A_MODEL if name not in UNGUARDED])
 def test_one_client_cannot_set_a_buffer(rule):
     replies = layered_replies()
     replies.updates[:, PARAMETERS:] = -1
@@ -219,9 +220,9 @@ def test_buffers_stay_out_of_the_optimizer(optimizer):
     ("rule", "step"),
     [
         (rule, step)
-        for rule, rule_class in Rule.choices.items()
+        for rule in WITHOUT_A_MODEL
         for step, step_class in PreAggregator.choices.items()
-        if not (step_class.blends and rule_class.needs_identities)
+        if not (step_class.blends and Rule.named(rule).needs_identities)
     ],
 )
 def test_every_rule_runs_after_every_pre_aggregator(rule, step):

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from tests.strategies.rules import plain
-from tests.strategies.rules.cases import DTYPES, NAMES, column, draw, make, run
+from tests.strategies.rules.cases import DTYPES, NAMES, WITHOUT_A_MODEL, column, draw, make, run
 
 RULES = [
-    *((name, {}) for name in NAMES if name not in ("lfighter", "geometric-median")),
+    *((name, {}) for name in WITHOUT_A_MODEL if name not in ("lfighter", "geometric-median")),
     ("geometric-median", {"tolerance": 1e-12}),
     ("geometric-median", {"tolerance": 1e-12, "smoothing": 5}),
     ("multi-krum", {"m": 3}),

@@ -1,4 +1,5 @@
 # Local epochs and client sampling, with a fifth of the clients flipping every label.
+# 8 runs, about 2 minutes of one core.
 rounds: 100
 data: {name: mnist, normalize: {mean: 0.5, std: 0.5}, public_per_class: 6}
 model: mlp

@@ -1,4 +1,5 @@
 # The 36 cells of Peng et al.'s Table 3, for the two rules that use a public set, and the mean.
+# 78 runs, about 40 minutes of one core.
 rounds: 20000
 data:
   name: mnist

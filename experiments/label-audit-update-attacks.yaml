@@ -1,4 +1,5 @@
 # Two of ten clients send crafted updates, which label-audit was not made for.
+# 36 runs, about 2 minutes of one core.
 rounds: 1000
 data:
   name: mnist

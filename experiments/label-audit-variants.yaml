@@ -1,4 +1,5 @@
 # Table 3's cell of beta 0.03 and probability 1, at half its length, with one thing changed.
+# 32 runs, about 10 minutes of one core.
 rounds: 10000
 data:
   name: mnist
@@ -12,7 +13,7 @@ clients:
 attack: static-flip
 evaluation: {every: 500}
 sweep:
-  strategy.aggregator: [label-audit, mean, lfighter]
+  strategy.aggregator: [label-audit, mean, lfighter, fltrust]
   variant:
     fashion: {data.name: fashion-mnist}
     fashion-clean: {data.name: fashion-mnist, attack: none}

@@ -106,7 +106,7 @@ def shrunk(manifest):
         "data.path": write_images(Path("stand-in.npz").absolute(), count, side, 3 if colour else 1),
         "data.partition": "iid",
         "data.public_size": manifest.data.public_size and min(8, count // 4),
-        "data.public_per_class": manifest.data.public_per_class and 1,
+        "data.public_per_class": manifest.data.public_per_class and 2,
         "evaluation.attack_samples": 1,
     }
     small |= {f"evaluation.attacks.{k}.steps": 2 for k in manifest.evaluation.attacks if "pgd" in k}

@@ -214,7 +214,7 @@ def _mislabelling(grid: Grid) -> Iterator[str]:
         return
     setting, run = audited[0]
     if not (suspects := label_errors(run)):
-        yield "The label audit found no client that gives most of a class one wrong label."
+        yield "The label audit found no client that clearly mislabels most of a class."
         return
     if len(audited) > 1:
         flagged = sum(bool(label_errors(each)) for _, each in audited)

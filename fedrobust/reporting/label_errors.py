@@ -7,6 +7,8 @@ import numpy as np
 from fedrobust.reporting.grid import Grid
 from fedrobust.reporting.run import Run
 
+NEVER_NOISE = 0.25
+
 
 class LabelError(NamedTuple):
     """`share` is of all the client's samples."""
@@ -32,19 +34,29 @@ def by_class(confusion: np.ndarray) -> np.ndarray:
 
 
 def swaps(confusion: np.ndarray) -> np.ndarray:
-    """The (true, given) pairs in which most of a class gets one wrong label.
+    """Each class that is mostly mislabelled, with its commonest wrong label.
 
     The class must also make up over a third of that label: an estimate tends to put a small part
     of an honest client's label down to a class that looks alike.
     """
-    marked = (by_class(confusion) > 0.5) & (3 * confusion > confusion.sum(0))
-    return np.argwhere(marked & ~np.eye(len(confusion), dtype=bool))
+    wrong = confusion - np.diag(confusion.diagonal())
+    mostly, commonest = wrong.sum(1) > confusion.diagonal(), wrong.max(1)
+    return np.argwhere(
+        mostly[:, None] & (wrong == commonest[:, None]) & (3 * wrong > confusion.sum(0))
+    )
+
+
+def above_the_noise(matrices: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+    """A small share of wrong labels counts only if it stands out from those of most clients."""
+    wrong = {client: matrix.sum() - matrix.trace() for client, matrix in matrices.items()}
+    noise = min(NEVER_NOISE, 3 * np.quantile(list(wrong.values()) or [0], 0.75))
+    return {client: matrix for client, matrix in matrices.items() if wrong[client] >= noise}
 
 
 def label_errors(run: Run) -> dict[int, list[LabelError]]:
     """The clients that seem to mislabel, and their errors, both from the largest share down."""
     found = {}
-    for client, matrix in confusions(run).items():
+    for client, matrix in above_the_noise(confusions(run)).items():
         errors = [
             LabelError(run.classes[true], run.classes[given], matrix[true, given])
             for true, given in swaps(matrix)

@@ -170,7 +170,7 @@ def _label_errors(grid: Grid) -> Table:
         for client, errors in label_errors(run).items()
     ]
     header = [*(["run"] if grid.study.axes else []), "client", "labels"]
-    note = "Classes that mostly get one wrong label, by an estimate; a small share may be noise."
+    note = "Classes that are mostly mislabelled, by an estimate; a small share may be noise."
     return Table("label errors", "Clients that seem to mislabel", note, header, rows, len(header))
 
 

@@ -11,7 +11,7 @@ from fedrobust.core.data import Samples
 from fedrobust.core.errors import InputError
 from fedrobust.core.network import Network
 from fedrobust.core.seeds import stream, torch_seeded_from
-from fedrobust.reporting.label_errors import swaps
+from fedrobust.reporting.label_errors import above_the_noise, swaps
 from strategies.rules import Context, LabelAudit
 from strategies.rules.base import PublicSet
 from strategies.rules.label_audit.confusion import RIDGE, excused, fit, sharpened
@@ -245,3 +245,18 @@ def test_it_audits_a_convolutional_model(tmp_path):
 def test_the_report_names_a_swap_but_not_a_labels_blurred_edge():
     confusion = np.array([[0.5, 0, 0, 0], [0.1, 0, 0, 0], [0, 0, 0.2, 0], [0, 0, 0.2, 0]])
     assert swaps(confusion).tolist() == [[3, 2]]
+
+
+def test_the_report_names_a_class_that_is_scattered_over_wrong_labels():
+    confusion = np.zeros((4, 4))
+    confusion[1] = [0.4, 0.1, 0.3, 0.2]
+    assert swaps(confusion).tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "named"),
+    [([0, 0, 0.01, 0.01, 0.1], [4]), ([0.05, 0.05, 0.1, 0.1, 0.3], [4]), ([0.05, 0.1], []), ([], [])],
+)
+def test_the_report_holds_a_small_share_against_the_others(wrong, named):
+    matrices = {client: np.array([[1 - own, 0], [own, 0]]) for client, own in enumerate(wrong)}
+    assert list(above_the_noise(matrices)) == named

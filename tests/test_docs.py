@@ -110,6 +110,8 @@ def shrunk(manifest):
         "evaluation.attack_samples": 1,
     }
     small |= {f"evaluation.attacks.{k}.steps": 2 for k in manifest.evaluation.attacks if "pgd" in k}
+    if manifest.attack and manifest.attack.name == "targeted-flip":
+        small |= {"attack.source": 0, "attack.target": 1}
     return small | (
         {"clients.training.epochs": 1} if manifest.clients.training.name == "sgd" else {}
     )

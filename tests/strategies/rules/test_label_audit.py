@@ -255,7 +255,12 @@ def test_the_report_names_a_class_that_is_scattered_over_wrong_labels():
 
 @pytest.mark.parametrize(
     ("wrong", "named"),
-    [([0, 0, 0.01, 0.01, 0.1], [4]), ([0.05, 0.05, 0.1, 0.1, 0.3], [4]), ([0.05, 0.1], []), ([], [])],
+    [
+        ([0, 0, 0.01, 0.01, 0.1], [4]),
+        ([0.05, 0.05, 0.1, 0.1, 0.3], [4]),
+        ([0.05, 0.1], []),
+        ([], []),
+    ],
 )
 def test_the_report_holds_a_small_share_against_the_others(wrong, named):
     matrices = {client: np.array([[1 - own, 0], [own, 0]]) for client, own in enumerate(wrong)}

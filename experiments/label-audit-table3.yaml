@@ -1,5 +1,5 @@
-# The 36 cells of Peng et al.'s Table 3, for the two rules that use a public set, and the mean.
-# 78 runs, about 40 minutes of one core.
+# The 36 cells of Peng et al.'s Table 3, for the two rules that use a public set.
+# 72 runs, about 40 minutes of one core.
 rounds: 20000
 data:
   name: mnist
@@ -13,8 +13,6 @@ clients:
 attack: {name: static-flip, count: 1}
 evaluation: {every: 100}
 sweep:
-  strategy.aggregator: [label-audit, mean, fltrust]
+  strategy.aggregator: [label-audit, fltrust]
   data.partition.beta: [0.01, 0.03, 0.05, 0.1, 1, 5]
   attack.probability: [0, 0.2, 0.4, 0.6, 0.8, 1]
-  exclude:
-    - {strategy.aggregator: mean, attack.probability: [0.2, 0.4, 0.6, 0.8, 1]}

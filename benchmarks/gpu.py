@@ -69,7 +69,7 @@ def milliseconds(play, rounds, device):
 def compare(manifest, overrides, rounds, device):
     experiment = Experiment(load_manifest(EXPERIMENTS / manifest, overrides.items()), device)
     server, engine = Server(experiment), LocalEngine(experiment.clients)
-    with tuned(experiment.is_tiny):
+    with tuned(experiment.prefers_one_thread):
         sides = lambda: server.play_round(engine), eager_round(experiment)
         ours, theirs = (milliseconds(play, rounds, experiment.device) for play in sides)
     return f"{ours:.2f} | {theirs:.2f} | {theirs / ours:.1f}x"

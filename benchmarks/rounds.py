@@ -53,7 +53,11 @@ def burst(play, single_thread):
 def compare(experiment, rule):
     server, engine = Server(experiment), LocalEngine(experiment.clients)
     peer = Peer(experiment, PEER_RULES[rule]).play
-    sides = [(lambda: server.play_round(engine), experiment.is_tiny), (peer, True), (peer, False)]
+    sides = [
+        (lambda: server.play_round(engine), experiment.prefers_one_thread),
+        (peer, True),
+        (peer, False),
+    ]
     bursts = [[burst(*side) for side in sides] for _ in range(BURSTS)]
     ours, *theirs = map(statistics.median, zip(*bursts, strict=True))
     return ours, min(theirs)

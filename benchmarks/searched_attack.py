@@ -71,7 +71,9 @@ if __name__ == "__main__":
     peer, own_times, peer_times = peer_round(experiment), [], []
     for _ in range(TURNS):
         for _ in range(OWN_ROUNDS_A_TURN):
-            own_times.append(timed(lambda: server.play_round(engine), experiment.is_tiny))
+            own_times.append(
+                timed(lambda: server.play_round(engine), experiment.prefers_one_thread)
+            )
         peer_times.append(timed(peer, False))
     ours, theirs = 1000 * statistics.median(own_times), 1000 * min(peer_times)
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads available\n")

@@ -30,7 +30,7 @@ def train(message: Message, context: Context) -> Message:
     experiment = _experiment(manifest_json_of(message.content), str(context.run_config["device"]))
     task = unpack_task(message.content, experiment.device)
     engine = LocalEngine(experiment.clients)
-    with tuned(experiment.is_tiny):
+    with tuned(experiment.prefers_one_thread):
         replies = engine.fit(task) if len(task.clients) == 1 else engine.train(task)
     return Message(pack_replies(replies), reply_to=message)
 

@@ -97,7 +97,7 @@ class Experiment:
         }
 
     @property
-    def is_tiny(self) -> bool:
+    def prefers_one_thread(self) -> bool:
         """Whether a round's operations are too small to share between threads.
 
         Idle ones would also spin on the cores where clients train side by side.

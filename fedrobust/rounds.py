@@ -25,7 +25,7 @@ def run_rounds(
     if folder.holds_finished(experiment):
         return
     require_memory(experiment)
-    with folder.writing(experiment) as checkpoint, tuned(experiment.is_tiny):
+    with folder.writing(experiment) as checkpoint, tuned(experiment.prefers_one_thread):
         server = Server(experiment)
         if checkpoint:
             server.load_state_dict(checkpoint)

@@ -76,7 +76,7 @@ class Site(Experiment):
         try:
             arrays = decoded(request)
             ticket, kind = whole(arrays.pop("ticket").item()), Kind(arrays.pop("kind").item())
-            with tuned(self.is_tiny):
+            with tuned(self.prefers_one_thread):
                 return encoded(self._reply(kind, arrays) | {"ticket": ticket})
         except Exception as error:
             log.error("could not answer the server: %s: %s", type(error).__name__, error)

@@ -68,6 +68,7 @@ def read_draft(source: Source, overrides: Overrides = ()) -> Draft:
         if misspelt := difflib.get_close_matches("sweep", list(map(str, settings)), 1, 0.75):
             raise InputError(f"{name}: unknown key {misspelt[0]!r}; did you mean 'sweep'?")
     others: dict[str, Any] = {}
+    overridden = set()
     for key, value in overrides:
         head, _, axis = key.partition(".")
         if head != "sweep":
@@ -75,8 +76,9 @@ def read_draft(source: Source, overrides: Overrides = ()) -> Draft:
             others[key] = value
         else:
             section = _with_axis(section, axis, value) if axis else value
+            overridden.add(axis)
     with blaming(name):
-        sweep = None if read_none(section) in (None, {}) else Sweep.read(section)
+        sweep = None if read_none(section) in (None, {}) else Sweep.read(section, overridden)
     return Draft(name, folder, settings, others, sweep)
 
 

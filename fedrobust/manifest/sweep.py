@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,9 +35,11 @@ class Sweep:
     exclusions: Sequence[Condition] = ()
     adjustments: Sequence[tuple[Condition, Assignments]] = ()
     published: str | None = None
+    overridden: Collection[str] = ()
 
     @classmethod
-    def read(cls, section: Any) -> "Sweep":
+    def read(cls, section: Any, overridden: Collection[str] = ()) -> "Sweep":
+        """A condition may name values that the `overridden` axes no longer have."""
         if not isinstance(section, Mapping):
             raise InputError("sweep: expected keys, each with a list of values: {seed: [0, 1]}")
         axes = {str(k): _axis(str(k), v) for k, v in section.items() if k not in RESERVED}
@@ -45,8 +47,10 @@ class Sweep:
             raise InputError("sweep: has no key to vary")
         if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
             raise InputError(f"sweep: spans {size:,} runs, over the limit of {MAX_POINTS:,}")
-        grid = cls(axes)
-        exclusions = [grid.condition(c, "sweep.exclude") for c in read_list(section.get("exclude"))]
+        grid = cls(axes, overridden=overridden)
+        exclusions = [
+            grid._condition(c, "sweep.exclude") for c in read_list(section.get("exclude"))
+        ]
         adjustments = [grid._adjustment(case) for case in read_list(section.get("adjust"))]
         if not isinstance(published := section.get("published"), str | None):
             raise InputError("sweep.published: expected the path of a CSV file")
@@ -77,17 +81,18 @@ class Sweep:
             if _meaning(wanted) in map(_meaning, _spellings(label, own.get(axis, label)))
         }
 
-    def condition(self, case: Any, where: str) -> Condition:
+    def _condition(self, case: Any, where: str) -> Condition:
         if not (isinstance(case, Mapping) and case):
             raise InputError(f"{where}: expected swept keys with their values, such as {{seed: 1}}")
         condition: Condition = {}
         for axis, values in case.items():
-            if axis not in self.axes:
+            if axis not in self.axes and axis not in self.overridden:
                 hint = suggestion(str(axis), self.axes)
                 raise InputError(f"{where}: {axis!r} is not swept; {hint}")
             condition[axis] = set()
             for value in values if isinstance(values, list | tuple) else [values]:
-                if not (labels := self.labels_matching(axis, value)):
+                labels = self.labels_matching(axis, value) if axis in self.axes else set()
+                if not labels and axis not in self.overridden:
                     hint = suggestion(_text(value), self.axes[axis])
                     raise InputError(f"{where}: {axis} is never {_text(value)!r}; {hint}")
                 condition[axis] |= labels
@@ -96,7 +101,7 @@ class Sweep:
     def _adjustment(self, case: Any) -> tuple[Condition, Assignments]:
         if not (isinstance(case, Mapping) and set(case) == {"when", "set"}):
             raise InputError("sweep.adjust: expected a list of {when: {...}, set: {...}}")
-        condition = self.condition(case["when"], "sweep.adjust.when")
+        condition = self._condition(case["when"], "sweep.adjust.when")
         return condition, _assignments(case["set"], "sweep.adjust.set")
 
     def _merged(self, labels: Mapping[str, str]) -> Assignments:
@@ -192,7 +197,7 @@ def _meaning(value: Any) -> float | str:
 
 
 def _holds(condition: Condition, labels: Mapping[str, str]) -> bool:
-    return all(labels[axis] in allowed for axis, allowed in condition.items())
+    return all(labels.get(axis) in allowed for axis, allowed in condition.items())
 
 
 def _outermost_first(assignments: Assignments) -> Assignments:

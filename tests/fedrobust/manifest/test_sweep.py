@@ -76,6 +76,12 @@ def test_overrides_narrow_drop_and_reach_every_run():
         planned(sweep, **{"sweep.rule": ["c"]})
 
 
+@pytest.mark.parametrize("seeds", [[0], "none"])
+def test_a_condition_on_what_an_override_removed_never_holds(seeds):
+    sweep = "{seed: [0, 1], rounds: [5], exclude: {seed: 1}}"
+    assert len(planned(sweep, **{"sweep.seed": seeds}).runs) == 1
+
+
 @pytest.mark.parametrize(
     ("sweep", "message"),
     [

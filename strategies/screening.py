@@ -61,7 +61,9 @@ def matching(arrays: Mapping[str, object], expected: Mapping[str, np.ndarray]) -
 
 def all_finite(values: Tensor) -> bool:
     """A sum is the cheapest pass that any NaN or infinity spoils, but so does an overflow."""
-    return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
+    is_vector = values.ndim == 1 and values.dtype is torch.float32
+    total = values.dot(values) if is_vector else values.sum()  # `dot` has the lower fixed cost.
+    return math.isfinite(total.item()) or bool(values.isfinite().all())
 
 
 def finite_only(replies: Replies) -> Replies:

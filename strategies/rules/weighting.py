@@ -14,7 +14,7 @@ def weighted_sum(updates: Tensor, weights: np.ndarray) -> Aggregate:
     limits = torch.finfo(updates.dtype)
     smallest, greatest = limits.tiny, limits.max
     usable = [weight if smallest <= weight <= greatest else 0.0 for weight in weights.tolist()]
-    return _combined(updates, np.array(usable))
+    return _combined(updates, usable)
 
 
 def weighted_mean(updates: Tensor, shares: np.ndarray) -> Aggregate:
@@ -24,8 +24,9 @@ def weighted_mean(updates: Tensor, shares: np.ndarray) -> Aggregate:
     return weighted_sum(updates, shares / (shares.sum() or 1))
 
 
-def _combined(updates: Tensor, weights: np.ndarray) -> Aggregate:
-    coefficients = torch.from_numpy(weights).type_as(updates)
+def _combined(updates: Tensor, weights: np.ndarray | list[float]) -> Aggregate:
+    own_type = np.float64 if updates.dtype is torch.float64 else np.float32
+    coefficients = torch.from_numpy(np.asarray(weights, own_type)).type_as(updates)
     return Aggregate(combination(coefficients, updates), coefficients)
 
 

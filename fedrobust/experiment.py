@@ -24,6 +24,7 @@ from fedrobust.core.user_data import UserData
 from fedrobust.evaluation import Classifier, attack_subset, clean_scores, robust_accuracy
 from fedrobust.manifest.data import Normalization
 from fedrobust.manifest.schema import Manifest
+from strategies.rules.base import PublicSet
 
 CPU = torch.device("cpu")
 MAX_PRODUCTS_FOR_ONE_THREAD = 20_000_000
@@ -53,6 +54,8 @@ class Experiment:
         for label, evasion in manifest.evaluation.attacks.items():
             with blaming(source, f"evaluation.attacks.{label}"):
                 evasion.require(dataset.shape, len(self.classes), self.bounds)
+        with blaming(source):
+            manifest.rule.require(PublicSet(self.network, self.public))
         self.attack_goal = self._attack_goal()
         self._client_class = manifest.clients.client_class
         self.clients = self._clients()

@@ -52,10 +52,10 @@ def _batch_bytes(experiment: Experiment) -> int:
     settings, network = experiment.manifest.clients, experiment.network
     largest = max((client.size for client in experiment.clients), default=0)
     width = settings.training.batch_size
-    if width == "full" or not settings.training.sends_momentum:
-        width = largest if width == "full" else min(width, largest)
     if not largest:
         return 0
+    if width == "full" or not settings.training.sends_momentum:
+        width = largest if width == "full" else min(width, largest)
     sample = experiment.dataset.train[:1].inputs
     at_once = 1 if network.execution == "looped" else settings.cohort_size
     saved = _saved_for_backward(network, sample) if width * at_once > SMALL_BATCH else 0
@@ -65,6 +65,9 @@ def _batch_bytes(experiment: Experiment) -> int:
 @torch.enable_grad()
 def _saved_for_backward(network: Network, sample: Tensor) -> int:
     """Bytes a sample: what autograd keeps for four, less what it keeps for two, halved."""
+    tensors = network.tensors(network.initial_weights)
+    for entry in network.layout.parameters:
+        tensors[entry.name].requires_grad_()
 
     def kept_for(count: int) -> int:
         sizes: dict[int, int] = {}
@@ -73,9 +76,8 @@ def _saved_for_backward(network: Network, sample: Tensor) -> int:
             sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor.detach()
 
-        weights = network.initial_weights.detach().requires_grad_()
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            network.logits(weights, sample.repeat_interleave(count, 0))
+            network.call_alone(tensors, sample.repeat_interleave(count, 0))
         return sum(sizes.values())
 
     return (kept_for(4) - kept_for(2)) // 2

@@ -72,15 +72,19 @@ class _Trials:
     def inputs_of(self, manifest: Manifest, name: str) -> dict[str, Any]:
         data, attacks = manifest.data, manifest.evaluation.attacks
         code = (data.source, *manifest.references())
+        # User-made components may have options that cannot be hashed.
+        model, public = repr(manifest.model), (data.public_size, data.public_per_class)
+        audited = manifest.strategy.aggregator.needs_public_set
         parts = {
             code,
-            (data.source, manifest.model, data.normalize),
-            (data.source, manifest.attack),
-            (data.source, manifest.model, *_what_takes_memory(manifest)),
+            (data.source, model, data.normalize),
+            (data.source, repr(manifest.attack)),
+            (data.source, model, manifest.rule.name, *public, manifest.seed) if audited else code,
+            (data.source, model, *_what_takes_memory(manifest)),
             (data.source, bool(manifest.clients.training.augment)),
-            (data.source, manifest.perturbs_inputs, data.bounds, *attacks.values()),
+            (data.source, manifest.perturbs_inputs, data.bounds, repr(attacks)),
         }
-        dealing = (data, manifest.clients.count, manifest.seed)
+        dealing = (repr(data), manifest.clients.count, manifest.seed)
         if not parts <= self._tried:
             experiment = Experiment(manifest, source=name)
             self._inputs[code] = experiment.inputs

@@ -117,6 +117,9 @@ class Rule(Component):
             return self
         return self.model_copy(update={"f": max(0, self.f - malformed)})
 
+    def require(self, public: PublicSet) -> None:
+        """Raise an `InputError` if the rule cannot work with this model and public set."""
+
     def findings(self, history: Mapping[str, Tensor]) -> dict[str, Any]:
         """What the rule has learnt of the clients, as JSON data for the run's summary."""
         return {}

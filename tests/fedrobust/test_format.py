@@ -1,4 +1,4 @@
-"""A folder written by format version 1 opens in every later release. Never regenerate it."""
+"""Folders written by format version 1 open in every later release. Never regenerate them."""
 
 import json
 import shutil
@@ -38,3 +38,16 @@ def test_a_newer_format_is_refused(stored):
     (stored / "summary.json").write_text(json.dumps({"format_version": 1000}))
     with pytest.raises(fedrobust.InputError, match="newer fedrobust"):
         fedrobust.Result(stored)
+
+
+def test_a_sweep_opens_and_resumes():
+    folder = shutil.copytree(Path(__file__).parents[1] / "data/sweep-format-1", Path("stored"))
+    assert list(fedrobust.results(folder).status) == ["completed"] * 2
+    before = set(folder.glob("*/"))
+    fresh, resumed = (
+        fedrobust.run(folder / "sweep.yaml", out, overrides={"rounds": 6}, jobs=1).runs
+        for out in ("fresh", folder)
+    )
+    assert {Path("stored", run.folder.name) for run in resumed} == before
+    for one, other in zip(fresh, resumed, strict=True):
+        torch.testing.assert_close(one.network()[1], other.network()[1])

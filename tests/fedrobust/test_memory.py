@@ -21,6 +21,12 @@ def test_the_estimate_counts_rows_and_samples():
     assert list(wide.values())[-1] == 5 * 100 * (inputs + kept_for_backward)
 
 
+@pytest.mark.parametrize("model", ["small-cnn", "cifar-cnn"])
+def test_a_convolutional_model_keeps_more_than_its_inputs(images, model):
+    setting = experiment({**images, "model": model, "clients.training.batch_size": 64})
+    assert list(memory.memory_needs(setting).values())[-1] > 64 * (5 + 2) * 16 * 16 * 4
+
+
 @pytest.mark.parametrize(
     ("overrides", "advice"),
     [

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedrobust.core.errors import InputError
 from fedrobust.core.settings import SettingError, Share
-from strategies.rules.base import Aggregate, Context, Rule
+from strategies.rules.base import Aggregate, Context, PublicSet, Rule
 from strategies.rules.label_audit.confusion import estimate, mislabelled
 from strategies.rules.label_audit.evidence import Evidence, gather
 from strategies.rules.label_audit.head import Head, Reading
@@ -60,6 +60,10 @@ class LabelAudit(Rule):
         history = {key: torch.from_numpy(value) for key, value in ledger.items()}
         shares = self.weights_for(mislabelled(ledger["confusion"][clients]))
         return weighted_mean(updates, shares)._replace(history=history)
+
+    def require(self, public: PublicSet) -> None:
+        network = public.network
+        Head.of(Context(layout=network.layout)).read(public, network.initial_weights)
 
     def weights_for(self, wrong: np.ndarray) -> np.ndarray:
         """What most clients seem to get wrong is the estimate's own noise."""

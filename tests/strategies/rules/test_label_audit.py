@@ -265,3 +265,11 @@ def test_the_report_names_a_class_that_is_scattered_over_wrong_labels():
 def test_the_report_holds_a_small_share_against_the_others(wrong, named):
     matrices = {client: np.array([[1 - own, 0], [own, 0]]) for client, own in enumerate(wrong)}
     assert list(above_the_noise(matrices)) == named
+
+
+@pytest.mark.parametrize("key", ["data.public_per_class", "sweep.data.public_per_class"])
+def test_too_small_a_public_set_is_refused_before_a_run_starts(key, tmp_path):
+    overrides = {"strategy.aggregator": "label-audit", key: [3, 1] if "sweep" in key else 1}
+    with pytest.raises(InputError, match="2 or more public samples"):
+        fedrobust.run(DIGITS, "a", overrides=overrides)
+    assert not (tmp_path / "a").exists()

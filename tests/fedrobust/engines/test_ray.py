@@ -86,6 +86,8 @@ def test_fed_bva_with_dropout_on_100_nodes(link):
 def launched(manifest, stop_with=None):
     """Run `fedrobust run --engine ray`, and check on all the processes that it starts."""
     command = [sys.executable, "-m", "fedrobust", "run", written(manifest), "--engine", "ray"]
+    # A shell starts background jobs with SIGINT ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with Path("log").open("w") as log:
         process = subprocess.Popen([*command, "--nodes", "1", "--out", "a"], stdout=log, stderr=log)
     tree, peers = {psutil.Process(process.pid)}, set()

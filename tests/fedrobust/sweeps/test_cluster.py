@@ -16,7 +16,7 @@ from tests.toys import DIGITS, assert_same_run, write_images
 
 PATIENCE = 180
 SABOTAGE = """
-import os, pathlib, signal, ray
+import os, pathlib, signal, time, ray
 import fedrobust.rounds, fedrobust.sweeps.cluster
 
 HERE = pathlib.Path(__file__).parent
@@ -27,6 +27,8 @@ class Median(fedrobust.Rule):
     def __call__(self, updates, context):
         if context.round == 4 and os.getenv("RAY_JOB_ID"):
             (HERE / f"node-{ray.get_runtime_context().get_node_id()}").touch()
+            for _ in range(600):  # Hold this node, so that the next run needs the other.
+                time.sleep(0.1 * (len(list(HERE.glob("node-*"))) < 2))
             if context.seed == 1 and not (HERE / "killed").exists():
                 (HERE / "killed").touch()
                 (HERE / "d.npz").rename(HERE / "hidden.npz")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Cohort:
     """The clients of `task`, in its order. They share one `ClientSetup`."""
 
-    def __init__(self, clients: Sequence["HonestClient"], task: Task) -> None:
+    def __init__(self, clients: Sequence[HonestClient], task: Task) -> None:
         self.clients, self.task = clients, task
         self.setup = clients[0].setup
         self.network = self.setup.network
@@ -35,7 +35,7 @@ class Cohort:
         """Each client's randomness for this round. Starting it takes time, so it waits for use."""
         return [stream(self.setup.seed, "training", self.task.round, c.id) for c in self.clients]
 
-    def part(self, rows: list[int]) -> "Cohort":
+    def part(self, rows: list[int]) -> Cohort:
         """These rows' clients, which go on drawing from the same streams."""
         part = Cohort([self.clients[row] for row in rows], self.task)
         part.streams = [self.streams[row] for row in rows]

@@ -124,7 +124,7 @@ class Sgd(Training):
             lengths
         )
 
-    def _plan(self, client: "HonestClient", source: np.random.Generator) -> list[np.ndarray]:
+    def _plan(self, client: HonestClient, source: np.random.Generator) -> list[np.ndarray]:
         width = client.size if self.batch_size == "full" else self.batch_size
         cuts = range(width, client.size, width)
         epochs = [source.permutation(client.size) for _ in range(self.epochs)]

@@ -2,7 +2,7 @@
 #   docker build -f docker/Dockerfile --target cpu -t fedrobust:cpu .
 #   docker build -f docker/Dockerfile --target cuda -t fedrobust:cuda .
 
-FROM python:3.12-slim AS base
+FROM python:3.14-slim AS base
 # Torch asks for the user's name, and Compose may run as an id that has none.
 ENV HOME=/tmp USER=fedrobust PYTHONUNBUFFERED=1 FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1
 RUN useradd --uid 1000 --no-create-home fedrobust
@@ -17,6 +17,6 @@ USER 1000
 
 FROM base AS cpu
 RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu \
-    "torch>=2.9" "torchvision>=0.24"
+    "torch>=2.16.0" "torchvision>=0.29.2"
 RUN --mount=target=/source pip install --no-cache-dir /source
 USER 1000

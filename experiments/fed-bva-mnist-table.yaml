@@ -22,6 +22,7 @@ sweep:
   method:
     Centralized: {clients.count: 1, clients.per_round: 1}
     FedAvg: {}
+    FedAvg+public: {strategy.shared_examples: clean}
     FedAvg_AT: {strategy.shared_examples: {name: aggregate, epsilon: 0.3}}
     Fed_Bias: {strategy.shared_examples: {name: bias, epsilon: 0.3}}
     Fed_Variance: {strategy.shared_examples: {name: variance, epsilon: 0.3}}

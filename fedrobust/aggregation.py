@@ -96,7 +96,7 @@ def _tensor(values: Any, fault: str) -> Tensor:
     try:
         array = np.asarray(values)
         return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(fault) from None
 
 
@@ -105,7 +105,7 @@ def _layout(shapes: Sequence[Sequence[int]] | None, size: int) -> Layout | None:
         return None
     try:
         state = {str(i): torch.empty(tuple(s), device="meta") for i, s in enumerate(shapes)}
-    except (TypeError, RuntimeError):
+    except TypeError, RuntimeError:
         raise InputError("shapes: expected a list of shapes, such as [(10, 64), (10,)]") from None
     layout = Layout(state)
     if layout.size != size:

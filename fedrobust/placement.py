@@ -25,7 +25,7 @@ class RunKey(NamedTuple):
     rounds: int
 
     @classmethod
-    def of(cls, manifest: Manifest, inputs: Mapping[str, Any]) -> "RunKey":
+    def of(cls, manifest: Manifest, inputs: Mapping[str, Any]) -> RunKey:
         facts = [manifest.identity(), inputs["data_checksum"], inputs["code_checksums"]]
         text = json.dumps(facts, sort_keys=True)
         return cls(hashlib.sha256(text.encode()).hexdigest(), manifest.rounds)

@@ -30,7 +30,7 @@ def read_versioned(path: Path, what: str) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{path}: is not {what}") from None
     if newer:
         raise InputError(f"{path}: was written by a newer fedrobust; upgrade to open it")

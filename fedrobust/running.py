@@ -11,6 +11,7 @@ from typing import Any
 
 from fedrobust.core.errors import InputError
 from fedrobust.data_cache import reusing_data
+from fedrobust.engines.availability import why_no_ray
 from fedrobust.experiment import Experiment
 from fedrobust.manifest.loading import Draft, Source, read_draft
 from fedrobust.placement import DIGEST_LENGTH, RunKey, stored_runs
@@ -92,6 +93,8 @@ class _Means:
             raise InputError("engine: ray takes one run at a time; remove it to spread a sweep")
         if gpus is not None and not (self.ray_address and self.device == "cuda" and 0 < gpus <= 1):
             raise InputError("gpus per run: needs a Ray address, device cuda and a share up to 1")
+        if (on_flower or self.ray_address) and (cause := why_no_ray()):
+            raise InputError(f"{'engine' if on_flower else 'ray address'}: {cause}")
 
     @property
     def play(self) -> Play:

@@ -4,10 +4,16 @@ import pytest
 from flwr.supercore.task_identity import TaskIdentity
 from hypothesis import settings
 
+from fedrobust.engines.availability import why_no_ray
 from tests.toys import write_images
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("ray") and (cause := why_no_ray()):
+        pytest.skip(cause)
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import sys
 import textwrap
 from pathlib import Path
 from typing import Annotated
@@ -184,4 +185,6 @@ def launch() -> None:
     try:
         app(prog_name="fedrobust")
     finally:
-        gc.freeze()
+        # Triton, which torchvision loads, reports all that is not collected at exit as leaked.
+        if "triton" not in sys.modules:
+            gc.freeze()

@@ -22,7 +22,7 @@ Insecure = Annotated[
 ]
 
 
-def _keys(folder: Path | None, insecure: bool) -> "Keys | None":
+def _keys(folder: Path | None, insecure: bool) -> Keys | None:
     from fedrobust.deployment.certificates import Keys
 
     if (folder is not None) == insecure:

@@ -26,23 +26,23 @@ class Samples:
     labels: Tensor
 
     @classmethod
-    def from_arrays(cls, inputs: np.ndarray, labels: np.ndarray) -> "Samples":
+    def from_arrays(cls, inputs: np.ndarray, labels: np.ndarray) -> Samples:
         stored = torch.from_numpy(np.ascontiguousarray(inputs))
         return cls(stored, torch.from_numpy(labels.astype(np.int64)))
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Samples":
+    def __getitem__(self, rows: slice | np.ndarray) -> Samples:
         if isinstance(rows, slice):
             return Samples(self.stored[rows], self.labels[rows])
         index = torch.from_numpy(rows).to(self.labels.device)
         return Samples(self.stored.index_select(0, index), self.labels.index_select(0, index))
 
-    def where(self, mask: Tensor) -> "Samples":
+    def where(self, mask: Tensor) -> Samples:
         return Samples(self.stored[mask], self.labels[mask])
 
-    def chunks(self, size: int) -> Iterator["Samples"]:
+    def chunks(self, size: int) -> Iterator[Samples]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
     @property
@@ -51,7 +51,7 @@ class Samples:
             return self.stored
         return self.stored.float().div_(constant(255, torch.float32))
 
-    def to(self, device: torch.device) -> "Samples":
+    def to(self, device: torch.device) -> Samples:
         return Samples(self.stored.to(device), self.labels.to(device))
 
 
@@ -73,7 +73,7 @@ class Dataset:
     validation: Samples | None = None
 
     @classmethod
-    def with_held_out_test(cls, samples: Samples, classes: tuple[str, ...]) -> "Dataset":
+    def with_held_out_test(cls, samples: Samples, classes: tuple[str, ...]) -> Dataset:
         held_out = held_out_share(samples.labels.numpy(), TEST_SHARE, "test split")
         return cls(samples[np.flatnonzero(~held_out)], samples[np.flatnonzero(held_out)], classes)
 
@@ -81,7 +81,7 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.train.stored.shape[1:])
 
-    def to(self, device: torch.device) -> "Dataset":
+    def to(self, device: torch.device) -> Dataset:
         validation = self.validation and self.validation.to(device)
         return replace(
             self, train=self.train.to(device), test=self.test.to(device), validation=validation

@@ -27,7 +27,7 @@ class Task:
     fresh: Sequence[int] = ()
     shared: Samples | None = None
 
-    def part(self, rows: list[int]) -> "Task":
+    def part(self, rows: list[int]) -> Task:
         """The same task for the clients in these rows only."""
         clients = [self.clients[row] for row in rows]
         fresh = sorted(set(self.fresh) & set(clients))
@@ -57,7 +57,7 @@ class Task:
         clients: list[int],
         lr: float,
         fresh: Sequence[int] = (),
-    ) -> "Task":
+    ) -> Task:
         tensors = {key: torch.as_tensor(value, device=device) for key, value in arrays.items()}
         shared = None
         if "shared_inputs" in tensors:
@@ -83,11 +83,11 @@ class Replies:
     rejections: Sequence[Rejection] = ()
 
     @classmethod
-    def refused(cls, weights: Tensor, rejections: Sequence[Rejection]) -> "Replies":
+    def refused(cls, weights: Tensor, rejections: Sequence[Rejection]) -> Replies:
         return cls([], weights.new_empty(0, len(weights)), weights.new_empty(0), rejections)
 
     @classmethod
-    def joined(cls, parts: Sequence["Replies"]) -> "Replies":
+    def joined(cls, parts: Sequence[Replies]) -> Replies:
         """Order by client id, so that the order of arrival cannot change a result."""
         clients = [client for part in parts for client in part.clients]
         updates = torch.cat([part.updates for part in parts])

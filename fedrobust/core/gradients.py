@@ -29,12 +29,12 @@ class Batch(NamedTuple):
     counts: list[int]
     shared: int = 0
 
-    def part(self, rows: list[int]) -> "Batch":
+    def part(self, rows: list[int]) -> Batch:
         counts = [self.counts[row] for row in rows]
         inputs, labels = self.inputs[rows, : max(counts)], self.labels[rows, : max(counts)]
         return Batch(inputs, labels, counts, self.shared)
 
-    def followed_by(self, samples: Samples) -> "Batch":
+    def followed_by(self, samples: Samples) -> Batch:
         """One pass over both costs less than a pass over each."""
         size = len(samples)
         joined = []

@@ -56,7 +56,7 @@ class Layout:
         self.dtype = torch.float64 if wide else torch.float32
 
     @classmethod
-    def of_module(cls, module: nn.Module) -> "Layout":
+    def of_module(cls, module: nn.Module) -> Layout:
         """A frozen parameter counts as a buffer, which no optimiser or weight decay touches."""
         state = module.state_dict(keep_vars=True)
         first = {id(tensor): name for name, tensor in reversed(state.items())}

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from fedrobust.core.chain import Chain, can_chain, channels_last
 from fedrobust.core.layers import Normalize, SeededDropout
 from fedrobust.core.layout import Layout
-from fedrobust.core.threads import Done, Item, side_by_side
+from fedrobust.core.threads import side_by_side
 
 Execution = Literal["dense", "stacked", "looped"]
 Bounds = tuple[float, float]
@@ -102,7 +102,9 @@ class Network:
             inputs = channels_last(inputs)
         return self.call(tensors, inputs, uniform, training)
 
-    def each(self, work: Callable[[Item], Done], items: Sequence[Item], samples: int) -> list[Done]:
+    def each[Item, Done](
+        self, work: Callable[[Item], Done], items: Sequence[Item], samples: int
+    ) -> list[Done]:
         """Independent passes over `samples` each, side by side if threads can share the model."""
         worthwhile = self.chain and samples >= MIN_SAMPLES_FOR_A_THREAD
         return side_by_side(work, items) if worthwhile else list(map(work, items))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
@@ -11,11 +10,8 @@ from fedrobust.core.tuning import cores, numpy_blas
 # Python between the operations runs one thread at a time, so more would only queue.
 MAX_THREADS = 8
 
-Item = TypeVar("Item")
-Done = TypeVar("Done")
 
-
-def side_by_side(work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done]:
+def side_by_side[Item, Done](work: Callable[[Item], Done], items: Sequence[Item]) -> list[Done]:
     """A core for each piece beats all cores on each operation, when operations are small."""
     size, threads = min(cores(), len(items), MAX_THREADS), torch.get_num_threads()
     if size <= 1:
@@ -29,7 +25,9 @@ def side_by_side(work: Callable[[Item], Done], items: Sequence[Item]) -> list[Do
         torch.set_num_threads(threads)
 
 
-def in_threads(work: Callable[[Sequence[Item]], Done], parts: Sequence[Item]) -> list[Done]:
+def in_threads[Item, Done](
+    work: Callable[[Sequence[Item]], Done], parts: Sequence[Item]
+) -> list[Done]:
     """Deal the parts of some NumPy work over as many threads as torch may use.
 
     NumPy's BLAS starts no threads of its own meanwhile: they and torch's would take turns to spin.

@@ -17,7 +17,7 @@ def read_number(value: Any) -> Any:
     numerator, slash, denominator = value.partition("/")
     try:
         return float(numerator) / float(denominator) if slash else float(value)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise ValueError(f"expected a number such as 0.01, 1e-2 or 8/255, got {value!r}") from None
 
 

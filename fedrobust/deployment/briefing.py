@@ -32,7 +32,7 @@ class Briefing(NamedTuple):
         return json.dumps(fields).encode()
 
     @classmethod
-    def read(cls, message: bytes, code: Sequence[str]) -> "Briefing":
+    def read(cls, message: bytes, code: Sequence[str]) -> Briefing:
         """`code` is all that the site's operator lets a manifest name.
 
         Validating a manifest imports what it names, so the names are checked before that.
@@ -53,7 +53,7 @@ class Briefing(NamedTuple):
             settings = _renamed(settings, own)
         except InputError:
             raise
-        except (ValueError, LookupError, TypeError, RecursionError, OverflowError):
+        except ValueError, LookupError, TypeError, RecursionError, OverflowError:
             raise InputError(f"{SOURCE} is unreadable") from None
         manifest = Manifest.parse(settings, SOURCE)
         if not 0 <= client < manifest.clients.count:

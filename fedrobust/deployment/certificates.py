@@ -39,14 +39,14 @@ class Keys(NamedTuple):
     key: bytes
 
     @classmethod
-    def read(cls, folder: Path) -> "Keys":
+    def read(cls, folder: Path) -> Keys:
         try:
             keys = cls(*((folder / name).read_bytes() for name in (AUTHORITY, CERTIFICATE, KEY)))
             x509.load_pem_x509_certificate(keys.authority)
             certificate, key = keys.parsed()
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}") from None
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError(f"{folder}: its keys are not unencrypted PEM files") from None
         if certificate.public_key() != key.public_key():
             raise InputError(f"{folder}: {KEY} does not belong to {CERTIFICATE}")

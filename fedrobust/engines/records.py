@@ -60,6 +60,6 @@ def _rejections(reply: Message | None, task: Task) -> list[Rejection]:
     try:
         listed: Any = json.loads(str(reply.content.config_records["config"]["rejections"]))
         faults = {client: UnusableReply(str(why), bool(bad)) for client, why, bad in listed}
-    except (KeyError, TypeError, ValueError, RecursionError):
+    except KeyError, TypeError, ValueError, RecursionError:
         raise UnusableReply("lacks a readable list of rejections") from None
     return [faults[client].of(client) for client in task.clients if client in faults]

@@ -39,7 +39,7 @@ class Sweep:
     overridden: Collection[str] = ()
 
     @classmethod
-    def read(cls, section: Any, overridden: Collection[str] = ()) -> "Sweep":
+    def read(cls, section: Any, overridden: Collection[str] = ()) -> Sweep:
         """A condition may name values that the `overridden` axes no longer have."""
         if not isinstance(section, Mapping):
             raise InputError("sweep: expected keys, each with a list of values: {seed: [0, 1]}")

@@ -32,7 +32,7 @@ def report(folder: str | os.PathLike[str]) -> Path:
     return write_report(folder).path
 
 
-def results(folder: str | os.PathLike[str]) -> "pandas.DataFrame":
+def results(folder: str | os.PathLike[str]) -> pandas.DataFrame:
     """A row for each run, as in `results.csv`. Nothing is written."""
     import pandas
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
@@ -22,8 +22,6 @@ from fedrobust.reporting.words import counted, listed
 
 PAGE = "report.html"
 RESULTS = "results.csv"
-
-Asset = TypeVar("Asset", Table, Picture)
 
 
 def report_contents(study: Study) -> tuple[dict[str, bytes], list[str]]:
@@ -60,7 +58,7 @@ def report_contents(study: Study) -> tuple[dict[str, bytes], list[str]]:
     return files, paragraphs
 
 
-def _by_stem(assets: Sequence[Asset]) -> dict[str, Asset]:
+def _by_stem[Asset: (Table, Picture)](assets: Sequence[Asset]) -> dict[str, Asset]:
     """A name may hold a user's label, so only its letters and digits reach the path."""
     named: dict[str, Asset] = {}
     for asset in assets:

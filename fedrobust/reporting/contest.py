@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -15,9 +15,6 @@ CONFIDENCE = 0.95
 # Scores are counts over one test set, so a few gaps can agree by chance.
 LEAST_DEVIATION = 0.001
 ROUNDING = 1e-12
-
-Row = TypeVar("Row")
-Column = TypeVar("Column")
 
 
 class Gap(NamedTuple):
@@ -133,7 +130,7 @@ def contest(grid: Grid, score: Score, conditions: Sequence[Labels]) -> Contest |
     )
 
 
-def _largest_block(
+def _largest_block[Row, Column](
     filled: Mapping[Row, set[Column]], least_rows: int
 ) -> tuple[list[Row], set[Column]]:
     """Rows that all have the same columns filled, covering as many cells as a greedy search can.

@@ -55,5 +55,5 @@ def _signature(name: str, content: bytes) -> str:
 def _ledger(path: Path) -> set[str]:
     try:
         return set(json.loads(path.read_bytes())) if path.exists() else set()
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"{path}: is damaged; delete it and the files of the report") from None

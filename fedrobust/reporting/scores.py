@@ -29,7 +29,7 @@ class Score(NamedTuple):
         return 1 if self.higher_is_better else -1
 
     @property
-    def on_validation(self) -> "Score":
+    def on_validation(self) -> Score:
         first, *rest = self.path
         return self._replace(title=f"validation {self.title}", path=(f"validation_{first}", *rest))
 

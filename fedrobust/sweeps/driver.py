@@ -49,7 +49,7 @@ class SweepResult:
         folders = [self.folder / run["folder"] for run in sweep_index(self.folder)["runs"]]
         return [Result(folder) for folder in folders if (folder / SUMMARY).exists()]
 
-    def table(self) -> "pandas.DataFrame":
+    def table(self) -> pandas.DataFrame:
         return fedrobust.results(self.folder)
 
 

@@ -23,7 +23,7 @@ class Job(NamedTuple):
     tensorboard: bool = False
 
 
-Endings = Generator[tuple[Job, str | None], None, None]
+Endings = Generator[tuple[Job, str | None]]
 Runner = Callable[[Sequence[Job]], Endings]
 """Gives each job as it ends, with the reason if it failed. Closing it stops the rest."""
 

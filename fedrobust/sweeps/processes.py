@@ -83,7 +83,7 @@ class _Worker:
         assert job is not None
         try:
             return job, self.pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.reap()
             RunFolder(job.folder).mark_stopped("failed")
             return job, f"its process ended with status {self._process.exitcode}; out of memory?"

@@ -80,7 +80,7 @@ class Rule(Component):
         raise NotImplementedError
 
     @classmethod
-    def adapt(cls, function: Any) -> type["Rule"]:
+    def adapt(cls, function: Any) -> type[Rule]:
         from strategies.rules.function_rule import function_rule
 
         return function_rule(function) if inspect.isroutine(function) else super().adapt(function)

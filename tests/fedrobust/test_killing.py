@@ -1,4 +1,4 @@
-"""Real signals at random moments. The victims are forks, since a fresh start takes seconds."""
+"""Real signals at random moments. A fresh start takes seconds, so a server forks the victims."""
 
 import multiprocessing
 import os
@@ -13,6 +13,7 @@ import torch
 
 import fedrobust
 from fedrobust import rounds
+from fedrobust.core.datasets import Digits
 from fedrobust.run_files import RunFiles
 from tests.toys import DIGITS, assert_same_run
 
@@ -30,24 +31,40 @@ EVERY_STATE = {
 }
 
 
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["fedrobust.running"])
+
+
 @pytest.fixture(autouse=True)
-def _frequent_checkpoints_on_one_thread(monkeypatch):
-    monkeypatch.setattr(rounds, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(rounds, "MAX_CHECKPOINT_SHARE", 0.5)
+def _one_thread():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
 
 
-def started(manifest, out, **options):
-    def run():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        fedrobust.run(manifest, out, **options)
+def victim(home, data, manifest, out, options):
+    os.chdir(home)
+    os.environ["FEDROBUST_DATA"] = data
+    torch.set_num_threads(1)
+    rounds.CHECKPOINT_SECONDS, rounds.MAX_CHECKPOINT_SHARE = 0, 0.5
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    fedrobust.run(manifest, out, **options)
 
-    process = multiprocessing.get_context("fork").Process(target=run)
+
+def started(manifest, out, **options):
+    Digits().load()  # Decoded once, which spares each victim the import of scikit-learn.
+    where = Path.cwd(), os.environ["FEDROBUST_DATA"]
+    process = FORKS.Process(target=victim, args=(*where, manifest, out, options))
     process.start()
     return process
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def await_change(read, process):
@@ -85,7 +102,7 @@ def test_a_stopped_sweep_leaves_no_worker_and_resumes(kind):
     workers = psutil.Process(process.pid).children()
     os.kill(process.pid, kind)
     process.join()
-    while any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers):
+    while not all(map(has_ended, workers)):
         time.sleep(0.01)
     statuses = {RunFiles(folder).summary().get("status") for folder in Path("s").glob("*/")}
     assert ("interrupted" in statuses) == (kind == signal.SIGTERM)

@@ -19,7 +19,7 @@ class Model(Component):
         raise NotImplementedError
 
     @classmethod
-    def adapt(cls, function: Any) -> type["Model"]:
+    def adapt(cls, function: Any) -> type[Model]:
         if not callable(function):
             raise ValueError(f"expected a function of (shape, classes), got {function!r}")
         return _user_model(function)

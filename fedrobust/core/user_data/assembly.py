@@ -40,14 +40,14 @@ class UserData:
     client_names: tuple[str, ...]
     pixels: bool
 
-    def with_classes(self, classes: tuple[str, ...]) -> "UserData":
+    def with_classes(self, classes: tuple[str, ...]) -> UserData:
         """Numbers the labels by their places in `classes`."""
         data = self.dataset
         places = torch.from_numpy(number_among(data.classes, classes))
         train, test = (Samples(own.stored, places[own.labels]) for own in (data.train, data.test))
         return replace(self, dataset=Dataset(train, test, classes))
 
-    def with_validation(self, share: float) -> "UserData":
+    def with_validation(self, share: float) -> UserData:
         """Holds out a share of each class of the training data, and of each named client's."""
         data, labels = self.dataset, self.dataset.train.labels.numpy()
         groups = labels if self.owners is None else self.owners * len(data.classes) + labels

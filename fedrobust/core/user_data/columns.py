@@ -23,7 +23,7 @@ class Columns:
     @classmethod
     def from_header(
         cls, header: list[str], label: str | None, client: str | None, ignore: Sequence[str]
-    ) -> "Columns":
+    ) -> Columns:
         names = [_tidy(cell) for cell in header]
         while not names[-1]:
             names.pop()

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from io import BytesIO
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -44,8 +44,6 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a label such as $x_1$ is text
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
 }
-
-Item = TypeVar("Item")
 
 
 class Picture(NamedTuple):
@@ -128,7 +126,7 @@ def wrapped(text: str, inches: float, most_lines: int = 3) -> str:
     return "\n".join(lines).replace("\xa0", " ")
 
 
-def spread(items: Sequence[Item], most: int) -> list[Item]:
+def spread[Item](items: Sequence[Item], most: int) -> list[Item]:
     """At even steps. The last is always among them, since sweeps tend to end on the hardest."""
     places = np.linspace(len(items) - 1, 0, min(most, len(items))).round()
     return [items[int(place)] for place in places[::-1]]

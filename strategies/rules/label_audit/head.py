@@ -30,7 +30,7 @@ class Head(NamedTuple):
     biased: bool
 
     @classmethod
-    def of(cls, context: Context) -> "Head":
+    def of(cls, context: Context) -> Head:
         weight = context.last_layer
         if weight is None or context.layout is None:
             raise InputError(NO_HEAD)

@@ -74,6 +74,7 @@ def test_a_sweep_on_two_nodes_equals_the_local_one_though_a_worker_is_killed(clu
         assert_same_run(*(fedrobust.Result(Path(o, run["folder"])) for o in ("here", "there")))
 
 
+@pytest.mark.ray
 def test_an_address_where_nothing_listens_is_refused_at_once():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))

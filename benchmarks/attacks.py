@@ -28,10 +28,10 @@ from rules import (
 )
 from torch import Tensor
 
-from clients.attack import Attack
-from clients.update_attacks import Alie, Gaussian, Inf, Ipm, Mimic, UpdateAttack
+from clients.attacks.base import Attack
+from clients.attacks.updates import Alie, Gaussian, Inf, Ipm, Mimic, UpdateAttack
 from fedrobust.core.exchange import Replies
-from fedrobust.core.seeds import stream
+from fedrobust.core.runtime.seeds import stream
 from strategies.pre_aggregators import Arc, Bucketing, Clip, Nnm, PreAggregator
 from strategies.rules import Context, Mean
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from fedrobust.engines.local import LocalEngine
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.server import Server
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.server import Server
 
 MANIFEST = Path(__file__).parents[1] / "experiments/fed-bva-mnist.yaml"
 ROUNDS = 4

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 
 import fedrobust
-from fedrobust.engines.superlink import HOST, free_port
-from fedrobust.run_folder import RunFolder
+from fedrobust.engines.flower.superlink import HOST, free_port
+from fedrobust.storage.run_folder import RunFolder
 from tests.fedrobust.deployment.parties import LOOPBACK, PATIENCE, Processes, Rehearsal, await_that
 from tests.fedrobust.deployment.supernodes import federation_of
 from tests.toys import write_images

@@ -19,7 +19,7 @@ from pathlib import Path
 import loky
 
 import fedrobust
-from fedrobust.engines.superlink import private_superlink
+from fedrobust.engines.flower.superlink import private_superlink
 
 PEER = Path(__file__).absolute().with_name("flower_peer")
 FED_BVA = Path(__file__).absolute().parents[1] / "experiments/fed-bva-mnist.yaml"

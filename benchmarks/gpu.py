@@ -14,11 +14,11 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from fedrobust.core.tuning import tuned
+from fedrobust.core.runtime.tuning import tuned
 from fedrobust.engines.local import LocalEngine
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.server import Server
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.server import Server
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 LOCAL_TRAINING = {"strategy.shared_examples": None, "clients.training.epochs": 1}

@@ -7,11 +7,11 @@ is given for all the rounds up to each of several points.
 import time
 from pathlib import Path
 
-from fedrobust.core.tuning import tuned
+from fedrobust.core.runtime.tuning import tuned
 from fedrobust.engines.local import LocalEngine
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.server import Server
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.server import Server
 
 MANIFEST = Path(__file__).parents[1] / "experiments" / "label-flip-mnist.yaml"
 RULES = ("mean", "label-audit")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from fedrobust.run_folder import RunFolder
+from fedrobust.storage.run_folder import RunFolder
 
 MANIFEST = Path(__file__).parents[1] / "experiments/label-flip-mnist.yaml"
 MARKS = (1_000, 5_000, 10_000, 15_000, 19_500)

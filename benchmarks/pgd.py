@@ -13,7 +13,7 @@ import torch
 import torchattacks
 
 import fedrobust
-from fedrobust.evaluation import Classifier, attack_subset, robust_accuracy
+from fedrobust.metrics.scores import Classifier, attack_subset, robust_accuracy
 
 
 def peer_accuracy(model, test, attack):

@@ -17,11 +17,11 @@ import torch
 from byzfl_peer import Peer
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedrobust.core.tuning import tuned
+from fedrobust.core.runtime.tuning import tuned
 from fedrobust.engines.local import LocalEngine
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.server import Server
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.server import Server
 
 BURSTS = 9
 BURST_SECONDS = 0.4

@@ -33,7 +33,7 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from torch import Tensor
 
 import fedrobust
-from fedrobust.core.seeds import stream
+from fedrobust.core.runtime.seeds import stream
 from strategies.rules import Rule
 
 SIZES = [(10, 42_000), (100, 1_000_000), (20, 11_000_000)]

@@ -9,10 +9,10 @@ import tempfile
 import psutil
 
 import fedrobust
-from fedrobust.data_cache import reusing_data
-from fedrobust.experiment import Experiment
+from fedrobust.core.data.cache import reusing_data
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.memory import require_memory
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.memory import require_memory
 
 ROUNDS = 10
 CASES = {

@@ -17,11 +17,11 @@ import torch
 from byzfl_peer import Peer
 from rules import seconds
 
-from fedrobust.core.tuning import tuned
+from fedrobust.core.runtime.tuning import tuned
 from fedrobust.engines.local import LocalEngine
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.server import Server
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.server import Server
 
 CLIENTS, ATTACKERS, BATCH_SIZE, TRIALS = 100, 20, 32, 12
 TURNS, OWN_ROUNDS_A_TURN = 2, 10

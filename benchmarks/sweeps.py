@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 import fedrobust
-from fedrobust.run_folder import RunFolder
+from fedrobust.storage.run_folder import RunFolder
 
 LONG_RUN = Path(__file__).parents[1] / "experiments/label-flip-mnist.yaml"
 

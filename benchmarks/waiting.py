@@ -11,12 +11,12 @@ from torch.nn.functional import cross_entropy
 from torchvision.datasets import MNIST
 
 import fedrobust
-from fedrobust.core.datasets import Mnist, data_folder
-from fedrobust.core.moments import gradient_moments
-from fedrobust.core.tuning import tuned
-from fedrobust.evaluation import Classifier, clean_scores
-from fedrobust.experiment import Experiment
+from fedrobust.core.data.named import Mnist, data_folder
+from fedrobust.core.gradients.moments import gradient_moments
+from fedrobust.core.runtime.tuning import tuned
+from fedrobust.federation.experiment import Experiment
 from fedrobust.manifest.loading import load_manifest
+from fedrobust.metrics.scores import Classifier, clean_scores
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 LONG_RUN = EXPERIMENTS / "label-flip-mnist.yaml"

@@ -7,14 +7,14 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 from torch import Tensor
 
-from clients.cohort import Cohort
-from clients.minibatches import UniformMinibatches
-from clients.training import Training
-from fedrobust.core.data import Samples
+from clients.training.cohort import Cohort
+from clients.training.methods import Training
+from clients.training.minibatches import UniformMinibatches
+from fedrobust.core.data.samples import Samples
 from fedrobust.core.evasion import GradientEvasion
 from fedrobust.core.exchange import Task
-from fedrobust.core.network import PIXEL_BOUNDS, Bounds, Network
-from fedrobust.core.seeds import RoundDraws
+from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds, Network
+from fedrobust.core.runtime.seeds import RoundDraws
 
 
 @dataclass(frozen=True)

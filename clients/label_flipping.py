@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clients.data_attacks import DataAttack, Victim
+from clients.attacks.data import DataAttack, Victim
 from clients.honest import ClientSetup, HonestClient
-from fedrobust.core.data import Samples
-from fedrobust.core.seeds import stream
+from fedrobust.core.data.samples import Samples
+from fedrobust.core.runtime.seeds import stream
 
 
 class LabelFlippingClient(HonestClient):

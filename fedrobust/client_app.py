@@ -6,12 +6,12 @@ from functools import lru_cache
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fedrobust.core.errors import InputError
-from fedrobust.core.tuning import tuned
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.core.runtime.tuning import tuned
 from fedrobust.deployment import flower_link
+from fedrobust.engines.flower.records import manifest_json_of, pack_replies, unpack_task
 from fedrobust.engines.local import LocalEngine
-from fedrobust.engines.records import manifest_json_of, pack_replies, unpack_task
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
 from fedrobust.manifest.loading import load_manifest
 
 app = ClientApp()

@@ -10,23 +10,23 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 from platformdirs import user_data_path
 
-from fedrobust.core.errors import InputError, RunError
-from fedrobust.data_cache import reusing_data
+from fedrobust.core.data.cache import reusing_data
+from fedrobust.core.runtime.errors import InputError, RunError
 from fedrobust.deployment.coordinator import Coordinator
 from fedrobust.deployment.flower_link import FlowerLink
-from fedrobust.engines.grid import GridEngine
-from fedrobust.experiment import Experiment
+from fedrobust.engines.flower.grid import GridEngine
+from fedrobust.engines.flower.launcher import ENDINGS, JOBS
+from fedrobust.engines.jobs import Job, Runner, one_by_one
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.loop import run_rounds
+from fedrobust.federation.progress import PlainProgress, Progress, closing_summary
 from fedrobust.manifest.loading import Draft, read_draft
 from fedrobust.manifest.schema import Manifest
 from fedrobust.manifest.shipped import shipped_manifests
-from fedrobust.progress import PlainProgress, Progress, closing_summary
-from fedrobust.ray_launcher import ENDINGS, JOBS
-from fedrobust.result import Result
-from fedrobust.rounds import run_rounds
-from fedrobust.run_files import RunFiles
-from fedrobust.run_folder import RunFolder
+from fedrobust.storage.result import Result
+from fedrobust.storage.run_files import RunFiles
+from fedrobust.storage.run_folder import RunFolder
 from fedrobust.sweeps.driver import run_sweep
-from fedrobust.sweeps.jobs import Job, Runner, one_by_one
 from fedrobust.sweeps.plan import plan_sweep
 
 BUNDLE = Path(__file__).resolve().parents[1]

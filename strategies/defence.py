@@ -6,7 +6,7 @@ from typing import Self
 
 from torch import Tensor
 
-from fedrobust.core.seeds import stream
+from fedrobust.core.runtime.seeds import stream
 from strategies.pre_aggregators import PreAggregator
 from strategies.rules import Aggregate, Context, Rule
 from strategies.rules.order_statistics import coordinate_median

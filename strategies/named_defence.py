@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from strategies.defence import Defence
 from strategies.pre_aggregators import PreAggregator
 from strategies.rules import Rule

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.settings import Component
-from fedrobust.core.values import NonNegative, Positive
+from fedrobust.core.config.settings import Component
+from fedrobust.core.config.values import NonNegative, Positive
 
 
 class Stepped(NamedTuple):

@@ -9,11 +9,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.blocks import allocate, column_blocks
-from fedrobust.core.distances import squared_distances
-from fedrobust.core.settings import Component
-from fedrobust.core.threads import in_threads
-from fedrobust.core.values import Count, Positive
+from fedrobust.core.config.settings import Component
+from fedrobust.core.config.values import Count, Positive
+from fedrobust.core.numerics.blocks import allocate, column_blocks
+from fedrobust.core.numerics.distances import squared_distances
+from fedrobust.core.runtime.threads import in_threads
 from strategies.rules.distances import distance_array
 from strategies.rules.weighting import clipping_scales
 

@@ -9,11 +9,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.data import Samples
+from fedrobust.core.config.settings import Component
+from fedrobust.core.config.values import Count, NonNegative, Positive, spelt
+from fedrobust.core.data.samples import Samples
 from fedrobust.core.evasion import Pgd, error_log_odds
-from fedrobust.core.network import Bounds
-from fedrobust.core.settings import Component
-from fedrobust.core.values import Count, NonNegative, Positive, spelt
+from fedrobust.core.gradients.network import Bounds
 
 # Far below any log-probability that matters, and finite, so that 0 * log 0 has a gradient.
 LEAST_LOG = -1e30

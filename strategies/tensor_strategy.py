@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fedrobust.core.exchange import Replies
-from fedrobust.core.layout import Layout
-from fedrobust.core.seeds import stream
+from fedrobust.core.models.layout import Layout
+from fedrobust.core.runtime.seeds import stream
 from strategies.defence import Defence
 from strategies.optimizers import ServerOptimizer
 from strategies.rules import Context, Rule

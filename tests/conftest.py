@@ -4,7 +4,7 @@ import pytest
 from flwr.supercore.task_identity import TaskIdentity
 from hypothesis import settings
 
-from fedrobust.engines.availability import why_no_ray
+from fedrobust.engines.flower.availability import why_no_ray
 from tests.toys import write_images
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -1,7 +1,7 @@
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from fedrobust.core.seeds import stream
+from fedrobust.core.runtime.seeds import stream
 
 
 class FakeGrid(Grid):

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import fedrobust
-from fedrobust.core.settings import Component, Settings
-from fedrobust.listing import component_tables
+from fedrobust.cli.listing import component_tables
+from fedrobust.core.config.settings import Component, Settings
 from fedrobust.manifest.json_schema import manifest_schema
 from fedrobust.manifest.loading import load_manifest, read_draft
 from fedrobust.manifest.schema import Manifest

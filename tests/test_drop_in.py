@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file
 
-from fedrobust.engines.superlink import private_superlink
+from fedrobust.engines.flower.superlink import private_superlink
 
 APP = Path(__file__).parents[1] / "examples" / "drop-in"
 NODES = 8

@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedrobust.cli import app
-from fedrobust.engines import availability
+from fedrobust.engines.flower import availability
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from fedrobust.engines.local import LocalEngine
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.server import Server
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.server import Server
 
 DIGITS = {
     "rounds": 6,

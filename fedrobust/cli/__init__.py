@@ -12,7 +12,7 @@ import typer
 import fedrobust
 from fedrobust.cli import deployment
 from fedrobust.cli.options import Assignments, Device, ManifestPath, exit_status, overrides_from
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.manifest.shipped import purpose, shipped_manifests
 
 app = typer.Typer(
@@ -68,7 +68,7 @@ def run(
 ) -> None:
     """Run a manifest, or its sweep. The same command again resumes it."""
     with exit_status():
-        from fedrobust.progress import closing_summary
+        from fedrobust.federation.progress import closing_summary
 
         result = fedrobust.run(
             manifest,
@@ -98,7 +98,7 @@ def run(
 def check(manifest: ManifestPath, assignments: Assignments = None) -> None:
     """Validate a manifest, and show its resolved settings, its split and its runs."""
     with exit_status():
-        from fedrobust.checking import description
+        from fedrobust.cli.checking import description
 
         typer.echo(description(manifest, overrides_from(assignments)))
 
@@ -136,8 +136,8 @@ def evaluate(
 ) -> None:
     """Attack a saved model, white-box or by transfer."""
     with exit_status():
+        from fedrobust.api.robustness import evaluations, read_epsilons
         from fedrobust.manifest.yaml_text import parse_yaml
-        from fedrobust.robustness import evaluations, read_epsilons
 
         rows = evaluations(
             run,
@@ -159,7 +159,7 @@ def list_components(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print tables.")] = False,
 ) -> None:
     """Show the components that a manifest can name, with their options."""
-    from fedrobust.listing import component_list, component_tables
+    from fedrobust.cli.listing import component_list, component_tables
 
     typer.echo(component_tables() if markdown else component_list())
 

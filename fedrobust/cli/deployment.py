@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedrobust.cli.options import Assignments, Device, ManifestPath, exit_status, overrides_from
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from fedrobust.deployment.certificates import Keys
@@ -83,9 +83,9 @@ def serve(
         tls = _keys(keys, insecure)
         from fedrobust.deployment import over_grpc
         from fedrobust.deployment.coordinator import Coordinator
+        from fedrobust.federation.progress import PlainProgress, closing_summary
         from fedrobust.manifest.loading import load_manifest
-        from fedrobust.progress import PlainProgress, closing_summary
-        from fedrobust.run_folder import RunFolder
+        from fedrobust.storage.run_folder import RunFolder
 
         _show_log()
         settings = load_manifest(manifest, overrides_from(assignments))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedrobust.core.errors import InputError, RunError
+from fedrobust.core.runtime.errors import InputError, RunError
 
 ManifestPath = Annotated[Path, typer.Argument(help="A YAML file, or a shipped manifest's name.")]
 Assignments = Annotated[

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedrobust.core.data import Samples
+from fedrobust.core.data.samples import Samples
 
 
 @dataclass(frozen=True)

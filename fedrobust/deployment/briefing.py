@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clients.data_attacks import DataAttack
-from fedrobust.core.errors import InputError
+from clients.attacks.data import DataAttack
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.manifest.schema import Manifest
 
 PROTOCOL = 1

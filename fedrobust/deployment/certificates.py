@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.deployment.names import site_name
 
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "certificate.pem", "private.key"

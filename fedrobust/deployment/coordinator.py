@@ -12,13 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clients.update_attacks import UpdateAttack
-from fedrobust.building import Dealt
-from fedrobust.core.data import Dataset, Samples
-from fedrobust.core.errors import InputError, RunError, blaming
+from clients.attacks.updates import UpdateAttack
+from fedrobust.core.data.files import TABLE_SUFFIXES, UserData
+from fedrobust.core.data.files.assembly import number
+from fedrobust.core.data.samples import Dataset, Samples
 from fedrobust.core.exchange import Rejection, Replies, Task
-from fedrobust.core.user_data import TABLE_SUFFIXES, UserData
-from fedrobust.core.user_data.assembly import number
+from fedrobust.core.runtime.errors import InputError, RunError, blaming
 from fedrobust.deployment import site_scores
 from fedrobust.deployment.briefing import Briefing
 from fedrobust.deployment.holdings import Holding, no_samples, read_holdings
@@ -26,12 +25,13 @@ from fedrobust.deployment.link import Link, Terms
 from fedrobust.deployment.messages import HEADER_BYTES, Arrays, Kind, whole
 from fedrobust.deployment.names import site_name
 from fedrobust.deployment.roster import Answers, Roster
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.loop import run_rounds
+from fedrobust.federation.progress import Progress
+from fedrobust.manifest.building import Dealt
 from fedrobust.manifest.data import DataSettings
 from fedrobust.manifest.schema import Manifest
-from fedrobust.progress import Progress
-from fedrobust.rounds import run_rounds
-from fedrobust.run_folder import RunFolder
+from fedrobust.storage.run_folder import RunFolder
 from strategies.defence import Defence
 from strategies.rules.fedavg import capped_sizes
 

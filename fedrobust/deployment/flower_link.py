@@ -10,7 +10,7 @@ from typing import Any
 from flwr.app import Array, ArrayRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.deployment.link import Connection, Event, Terms
 from fedrobust.deployment.messages import FAILED
 from fedrobust.deployment.names import client_named

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 
 import grpc
 
-from fedrobust.core.errors import InputError, RunError
+from fedrobust.core.runtime.errors import InputError, RunError
 from fedrobust.deployment import briefing
 from fedrobust.deployment.certificates import Keys
 from fedrobust.deployment.link import Connection, Event, Terms

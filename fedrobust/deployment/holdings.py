@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedrobust.core.data import Samples
-from fedrobust.core.user_data import naming, read_parts
-from fedrobust.core.user_data.assembly import number_among
+from fedrobust.core.data.files import naming, read_parts
+from fedrobust.core.data.files.assembly import number_among
+from fedrobust.core.data.samples import Samples
 from fedrobust.manifest.data import DataSettings
 
 

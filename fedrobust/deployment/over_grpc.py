@@ -3,18 +3,18 @@
 import logging
 from functools import lru_cache
 
-from fedrobust.building import find_device
-from fedrobust.core.errors import InputError
-from fedrobust.core.user_code import load_reference
-from fedrobust.core.user_data import naming
+from fedrobust.core.config.user_code import load_reference
+from fedrobust.core.data.files import naming
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.deployment.certificates import Keys
 from fedrobust.deployment.coordinator import Coordinator
 from fedrobust.deployment.grpc_link import GrpcLink, attend
 from fedrobust.deployment.names import site_name
 from fedrobust.deployment.site import Site, SiteOptions
-from fedrobust.progress import Progress
-from fedrobust.result import Result
-from fedrobust.run_folder import RunFolder
+from fedrobust.federation.progress import Progress
+from fedrobust.manifest.building import find_device
+from fedrobust.storage.result import Result
+from fedrobust.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

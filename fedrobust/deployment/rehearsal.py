@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fedrobust.building import split_data
-from fedrobust.core.data import Samples
-from fedrobust.core.errors import InputError
-from fedrobust.core.user_data.npz import CLASSES_KEY
+from fedrobust.core.data.files.npz import CLASSES_KEY
+from fedrobust.core.data.samples import Samples
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.deployment.names import site_name
-from fedrobust.folders import replace_file, taken
+from fedrobust.manifest.building import split_data
 from fedrobust.manifest.schema import Manifest
-from fedrobust.run_folder import manifest_text
+from fedrobust.storage.run_folder import manifest_text
+from fedrobust.storage.writing import replace_file, taken
 
 
 def write_split(manifest: Manifest, source: str, folder: Path) -> list[Path]:

@@ -10,12 +10,11 @@ import numpy as np
 import torch
 
 from clients.honest import HonestClient
-from fedrobust.building import Dealt
-from fedrobust.core.data import Dataset
-from fedrobust.core.errors import InputError, RunError
+from fedrobust.core.data.files import UserData
+from fedrobust.core.data.samples import Dataset
 from fedrobust.core.exchange import Task
-from fedrobust.core.tuning import tuned
-from fedrobust.core.user_data import UserData
+from fedrobust.core.runtime.errors import InputError, RunError
+from fedrobust.core.runtime.tuning import tuned
 from fedrobust.deployment import site_scores
 from fedrobust.deployment.briefing import SOURCE, Briefing
 from fedrobust.deployment.holdings import no_samples, read_holdings
@@ -29,7 +28,8 @@ from fedrobust.deployment.messages import (
     whole,
 )
 from fedrobust.engines.local import LocalEngine
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.manifest.building import Dealt
 
 log = logging.getLogger(__name__)
 

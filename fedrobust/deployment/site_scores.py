@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from fedrobust.deployment.messages import Arrays
-from fedrobust.evaluation import attack_subset
-from fedrobust.experiment import Experiment
+from fedrobust.federation.experiment import Experiment
+from fedrobust.metrics.scores import attack_subset
 from strategies.rules.fedavg import capped_sizes
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from flwr.common import Scalar
 
-from clients.cohort import Cohort
 from clients.honest import HonestClient
+from clients.training.cohort import Cohort
 from fedrobust.core.exchange import Rejection, Replies, Task
 from strategies.screening import UnusableReply, matching
 

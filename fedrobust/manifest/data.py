@@ -7,14 +7,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, StrictInt, field_validator, model_validator
 
-from fedrobust.core.datasets import NamedData
-from fedrobust.core.errors import InputError
-from fedrobust.core.partitions import Iid, Partition
-from fedrobust.core.settings import SettingError, Settings, plain
-from fedrobust.core.user_data import UserData, load_user_data
-from fedrobust.core.user_data.assembly import MAX_CLASSES, meaning
-from fedrobust.core.values import Count, Number, OneOrMany, OrNone, Positive, Whole
-from fedrobust.data_cache import load_once
+from fedrobust.core.config.settings import SettingError, Settings, plain
+from fedrobust.core.config.values import Count, Number, OneOrMany, OrNone, Positive, Whole
+from fedrobust.core.data.cache import load_once
+from fedrobust.core.data.files import UserData, load_user_data
+from fedrobust.core.data.files.assembly import MAX_CLASSES, meaning
+from fedrobust.core.data.named import NamedData
+from fedrobust.core.data.partitions import Iid, Partition
+from fedrobust.core.runtime.errors import InputError
 
 
 class Normalization(Settings):

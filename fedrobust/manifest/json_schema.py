@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fedrobust.core.settings import Component
+from fedrobust.core.config.settings import Component
 from fedrobust.manifest.schema import KINDS, Manifest
 
 Schema = dict[str, Any]

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fedrobust.core.errors import InputError, blaming
-from fedrobust.core.settings import suggestion
-from fedrobust.core.user_code import FILE_REFERENCE
-from fedrobust.core.values import read_list, read_none
+from fedrobust.core.config.settings import suggestion
+from fedrobust.core.config.user_code import FILE_REFERENCE
+from fedrobust.core.config.values import read_list, read_none
+from fedrobust.core.runtime.errors import InputError, blaming
 from fedrobust.manifest.schema import Manifest
 from fedrobust.manifest.shipped import shipped_manifests
 from fedrobust.manifest.sweep import RESERVED, Sweep

@@ -6,19 +6,19 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from clients.attack import Attack
-from clients.augmentation import Augmentation
+from clients.attacks.base import Attack
 from clients.honest import HonestClient
-from clients.schedules import Schedule
-from clients.training import Momentum, Training
-from fedrobust.core.datasets import NamedData
+from clients.training.augmentation import Augmentation
+from clients.training.methods import Momentum, Training
+from clients.training.schedules import Schedule
+from fedrobust.core.config.settings import Component, SettingError, Settings
+from fedrobust.core.config.user_code import load_reference
+from fedrobust.core.config.values import Count, OneOrMany, OrNone, Positive, Whole, read_none
+from fedrobust.core.data.named import NamedData
+from fedrobust.core.data.partitions import Partition
 from fedrobust.core.evasion import Evasion
 from fedrobust.core.models import Model
 from fedrobust.core.models.peng import Mlp
-from fedrobust.core.partitions import Partition
-from fedrobust.core.settings import Component, SettingError, Settings
-from fedrobust.core.user_code import load_reference
-from fedrobust.core.values import Count, OneOrMany, OrNone, Positive, Whole, read_none
 from fedrobust.manifest.data import DataSettings
 from strategies.defence import Defence
 from strategies.optimizers import ServerOptimizer, Sgd

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fedrobust.core.errors import InputError
-from fedrobust.core.settings import suggestion
-from fedrobust.core.values import letters, read_list, read_none, read_number
+from fedrobust.core.config.settings import suggestion
+from fedrobust.core.config.values import letters, read_list, read_none, read_number
+from fedrobust.core.runtime.errors import InputError
 
 MAX_POINTS = 50_000
 RESERVED = ("exclude", "adjust", "published")

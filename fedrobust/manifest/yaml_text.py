@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 20

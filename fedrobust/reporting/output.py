@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedrobust.core.errors import InputError
-from fedrobust.folders import replace_file
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.storage.writing import replace_file
 
 ASSETS = "report"
 LEDGER = ".report.json"

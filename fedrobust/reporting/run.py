@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from fedrobust.core.errors import InputError
-from fedrobust.run_files import MANIFEST, RunFiles
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.storage.run_files import MANIFEST, RunFiles
 
 FINISHED = ("completed", "diverged")
 

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.reporting.inferred_axes import chosen_settings, inferred_axes
 from fedrobust.reporting.run import Run
-from fedrobust.run_files import SUMMARY, SWEEP, RunFiles, sweep_index
+from fedrobust.storage.run_files import SUMMARY, SWEEP, RunFiles, sweep_index
 
 
 class Axis(NamedTuple):

@@ -17,15 +17,15 @@ from typing import Any, NamedTuple
 
 import ray
 
-from fedrobust.core.errors import InputError
-from fedrobust.core.user_data import UserData
-from fedrobust.data_cache import reusing_data
-from fedrobust.folders import locked, replace_file
+from fedrobust.core.data.cache import reusing_data
+from fedrobust.core.data.files import UserData
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.engines.jobs import Endings, Job, carry_out, play_in_process
+from fedrobust.federation.tensorboard_log import mirror_now
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.run_files import RUN_FILES, SUMMARY, RunFiles
-from fedrobust.run_folder import RunFolder
-from fedrobust.sweeps.jobs import Endings, Job, carry_out, play_in_process
-from fedrobust.tensorboard_log import mirror_now
+from fedrobust.storage.run_files import RUN_FILES, SUMMARY, RunFiles
+from fedrobust.storage.run_folder import RunFolder
+from fedrobust.storage.writing import locked, replace_file
 
 SLICE_SECONDS = 60.0
 RETRIES = 5

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fedrobust
-from fedrobust.folders import blaming_the_disk, locked, replace_file, taken
-from fedrobust.placement import RunKey, place
-from fedrobust.result import Result
-from fedrobust.run_files import FORMAT_VERSION, SUMMARY, SWEEP, RunFiles, sweep_index
-from fedrobust.sweeps.jobs import Job, Runner
+from fedrobust.engines.jobs import Job, Runner
+from fedrobust.federation.tensorboard_log import mirror_now
+from fedrobust.storage.placement import RunKey, place
+from fedrobust.storage.result import Result
+from fedrobust.storage.run_files import FORMAT_VERSION, SUMMARY, SWEEP, RunFiles, sweep_index
+from fedrobust.storage.writing import blaming_the_disk, locked, replace_file, taken
 from fedrobust.sweeps.plan import Plan, by_data_source
-from fedrobust.tensorboard_log import mirror_now
 
 if TYPE_CHECKING:
     import pandas

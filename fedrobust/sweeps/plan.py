@@ -4,13 +4,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from fedrobust.building import split_data
-from fedrobust.core.errors import InputError, blaming
-from fedrobust.experiment import Experiment
+from fedrobust.core.runtime.errors import InputError, blaming
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.memory import memory_needs, require_memory
+from fedrobust.manifest.building import split_data
 from fedrobust.manifest.loading import Draft
 from fedrobust.manifest.schema import Manifest
 from fedrobust.manifest.sweep import Point, Sweep
-from fedrobust.memory import memory_needs, require_memory
 from fedrobust.sweeps.published import published_rows
 
 

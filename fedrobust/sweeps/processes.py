@@ -16,10 +16,10 @@ import loky
 import torch
 from threadpoolctl import threadpool_limits
 
-from fedrobust.core.capacity import free_bytes
-from fedrobust.data_cache import reusing_data
-from fedrobust.run_folder import RunFolder
-from fedrobust.sweeps.jobs import Endings, Job, carry_out, one_by_one
+from fedrobust.core.data.cache import reusing_data
+from fedrobust.core.runtime.capacity import free_bytes
+from fedrobust.engines.jobs import Endings, Job, carry_out, one_by_one
+from fedrobust.storage.run_folder import RunFolder
 
 CAN_FORK = sys.platform == "linux"
 WORKER_BYTES = 200_000_000

@@ -4,9 +4,9 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from fedrobust.core.errors import InputError
-from fedrobust.core.user_data.sheet import read_sheet
-from fedrobust.core.values import read_number
+from fedrobust.core.config.values import read_number
+from fedrobust.core.data.files.sheet import read_sheet
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.manifest.sweep import Sweep
 
 

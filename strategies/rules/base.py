@@ -8,11 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.data import Samples
-from fedrobust.core.layout import Entry, Layout
-from fedrobust.core.network import Network
-from fedrobust.core.settings import Component
-from fedrobust.core.values import Whole
+from fedrobust.core.config.settings import Component
+from fedrobust.core.config.values import Whole
+from fedrobust.core.data.samples import Samples
+from fedrobust.core.gradients.network import Network
+from fedrobust.core.models.layout import Entry, Layout
 from strategies.rules.order_statistics import coordinate_median
 
 NO_HISTORY: Mapping[str, Tensor] = MappingProxyType({})

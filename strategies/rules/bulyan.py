@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from fedrobust.core.distances import squared_distances
+from fedrobust.core.numerics.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.krum import krum_scores
 from strategies.rules.order_statistics import mean_around_median

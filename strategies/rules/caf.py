@@ -3,7 +3,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from fedrobust.core.distances import squared_distances
+from fedrobust.core.numerics.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.covariance import top_direction
 from strategies.rules.weighting import weighted_mean

@@ -2,7 +2,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.values import Count, Positive
+from fedrobust.core.config.values import Count, Positive
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.distances import distance_array
 from strategies.rules.weighting import weighted_sum

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedrobust.core.blocks import column_blocks
-from fedrobust.core.distances import MAX_CANCELLATION, gram_matrix
+from fedrobust.core.numerics.blocks import column_blocks
+from fedrobust.core.numerics.distances import MAX_CANCELLATION, gram_matrix
 
 
 def distance_array(updates: Tensor, centre: Tensor | None = None) -> np.ndarray:

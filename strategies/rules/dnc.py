@@ -2,10 +2,10 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.blocks import sampled_columns
-from fedrobust.core.distances import squared_distances
-from fedrobust.core.seeds import stream
-from fedrobust.core.values import Count, Positive
+from fedrobust.core.config.values import Count, Positive
+from fedrobust.core.numerics.blocks import sampled_columns
+from fedrobust.core.numerics.distances import squared_distances
+from fedrobust.core.runtime.seeds import stream
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.covariance import top_direction
 from strategies.rules.weighting import least, weighted_mean

@@ -5,9 +5,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.distances import linked_groups
-from fedrobust.core.seeds import stream
-from fedrobust.core.values import NonNegative
+from fedrobust.core.config.values import NonNegative
+from fedrobust.core.numerics.distances import linked_groups
+from fedrobust.core.runtime.seeds import stream
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.distances import cosines, distance_array
 from strategies.rules.weighting import clipped_mean, median_norm

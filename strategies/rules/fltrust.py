@@ -1,7 +1,7 @@
 import numpy as np
 from torch import Tensor
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.distances import distance_array
 from strategies.rules.weighting import weighted_sum

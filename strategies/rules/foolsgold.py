@@ -3,7 +3,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.values import Positive
+from fedrobust.core.config.values import Positive
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.distances import cosines
 from strategies.rules.weighting import weighted_sum

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedrobust.core.errors import RunError
+from fedrobust.core.runtime.errors import RunError
 from strategies.rules.base import Aggregate, Context, Rule
 
 

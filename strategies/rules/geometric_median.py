@@ -2,8 +2,8 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.distances import MAX_VALUE, central_gram
-from fedrobust.core.values import Count, Positive
+from fedrobust.core.config.values import Count, Positive
+from fedrobust.core.numerics.distances import MAX_VALUE, central_gram
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.weighting import least, weighted_sum
 

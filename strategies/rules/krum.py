@@ -1,8 +1,8 @@
 import numpy as np
 from torch import Tensor
 
-from fedrobust.core.blocks import allocate
-from fedrobust.core.distances import squared_distances
+from fedrobust.core.numerics.blocks import allocate
+from fedrobust.core.numerics.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.two_means import two_means
 from strategies.rules.weighting import weighted_mean

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from fedrobust.core.blocks import combination, row_mean
+from fedrobust.core.numerics.blocks import combination, row_mean
 from strategies.rules.base import Aggregate, Context, Rule
 
 

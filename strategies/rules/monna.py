@@ -4,7 +4,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
-from fedrobust.core.values import read_number
+from fedrobust.core.config.values import read_number
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.distances import distance_array
 from strategies.rules.weighting import least, weighted_mean

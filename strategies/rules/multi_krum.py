@@ -3,8 +3,8 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.distances import squared_distances
-from fedrobust.core.values import Count, OrNone
+from fedrobust.core.config.values import Count, OrNone
+from fedrobust.core.numerics.distances import squared_distances
 from strategies.rules.base import Aggregate, Context
 from strategies.rules.krum import Krum, krum_scores
 from strategies.rules.weighting import least, weighted_mean

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fedrobust.core.blocks import allocate, column_blocks, row_mean
-from fedrobust.core.threads import in_threads
+from fedrobust.core.numerics.blocks import allocate, column_blocks, row_mean
+from fedrobust.core.runtime.threads import in_threads
 from strategies.rules.networks import network
 
 MIN_WIDTH_FOR_A_NETWORK = 4096

@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from fedrobust.core.blocks import sampled_columns
-from fedrobust.core.seeds import stream
-from fedrobust.core.values import Number, Positive, Share
+from fedrobust.core.config.values import Number, Positive, Share
+from fedrobust.core.numerics.blocks import sampled_columns
+from fedrobust.core.runtime.seeds import stream
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.distances import distance_array
 from strategies.rules.mean_shift import largest_cluster

@@ -4,7 +4,7 @@ from itertools import combinations, islice
 import numpy as np
 from torch import Tensor
 
-from fedrobust.core.distances import squared_distances
+from fedrobust.core.numerics.distances import squared_distances
 from strategies.rules.base import Aggregate, Context, Rule
 from strategies.rules.covariance import centred_products
 from strategies.rules.weighting import weighted_mean

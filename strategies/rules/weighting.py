@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedrobust.core.blocks import combination
+from fedrobust.core.numerics.blocks import combination
 from strategies.rules.base import Aggregate
 from strategies.rules.order_statistics import coordinate_median
 

@@ -5,7 +5,7 @@ import torch
 from torch.optim import SGD, Adam
 
 from fedrobust import InputError
-from fedrobust.core.seeds import stream
+from fedrobust.core.runtime.seeds import stream
 from strategies.optimizers import ServerOptimizer
 
 STEP_SIZE = 0.1

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fedrobust.core.seeds import stream
+from fedrobust.core.runtime.seeds import stream
 from strategies.pre_aggregators import PreAggregator
 
 every_step = pytest.mark.parametrize("name", PreAggregator.choices)
@@ -101,7 +101,7 @@ def test_huge_updates_stay_finite_and_spoil_at_most_f_rows(name):
 def test_blocks_threads_and_huge_pages_change_nothing(name, monkeypatch):
     updates = random_updates(9)[[0, 1, 0, 2, 3, 1, 4, 5, 0, 6]].repeat(1, 100)
     expected = mix(name, updates, f=3).updates
-    monkeypatch.setattr("fedrobust.core.blocks.VALUES_PER_BLOCK", 1)
-    monkeypatch.setattr("fedrobust.core.blocks.MIN_VALUES_FOR_HUGE_PAGES", 1)
+    monkeypatch.setattr("fedrobust.core.numerics.blocks.VALUES_PER_BLOCK", 1)
+    monkeypatch.setattr("fedrobust.core.numerics.blocks.MIN_VALUES_FOR_HUGE_PAGES", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     torch.testing.assert_close(mix(name, updates, f=3).updates, expected)

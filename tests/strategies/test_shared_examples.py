@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fedrobust.core.data import Samples
+from fedrobust.core.data.samples import Samples
 from strategies.shared_examples import SharedExamples, bias_and_variance
 from tests.toys import seeded
 

@@ -5,10 +5,10 @@ from importlib.util import find_spec
 import numpy as np
 from torch import Tensor, nn
 
-from fedrobust.core.errors import InputError
 from fedrobust.core.evasion.gradient import Evasion
-from fedrobust.core.network import PIXEL_BOUNDS, Bounds
-from fedrobust.core.seeds import torch_seeded_from
+from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.core.runtime.seeds import torch_seeded_from
 
 MIN_CLASSES = 4
 MAX_TARGET_CLASSES = 9

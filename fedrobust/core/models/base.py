@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from fedrobust.core.capacity import free_bytes, in_units
-from fedrobust.core.errors import InputError
-from fedrobust.core.settings import Component
+from fedrobust.core.config.settings import Component
+from fedrobust.core.runtime.capacity import free_bytes, in_units
+from fedrobust.core.runtime.errors import InputError
 
 
 class Model(Component):

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 from torch import nn
 
+from fedrobust.core.config.values import Count, OneOrMany
 from fedrobust.core.models.base import Model, dense_stack
-from fedrobust.core.values import Count, OneOrMany
 
 
 class Softmax(Model):

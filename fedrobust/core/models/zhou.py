@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from fedrobust.core.layers import SeededDropout
 from fedrobust.core.models.base import Model
+from fedrobust.core.models.layers import SeededDropout
 
 
 class SmallCnn(Model):

@@ -19,7 +19,7 @@ from fedrobust.reporting.figures.palette import Look
 from fedrobust.reporting.grid import Grid
 from fedrobust.reporting.label_errors import audits, by_class, confusions, label_errors, swaps
 from fedrobust.reporting.run import Run
-from fedrobust.run_files import TRUST
+from fedrobust.storage.run_files import TRUST
 
 MOST_PANELS = 6
 MOST_CLIENTS_AUDITED = 15

@@ -12,7 +12,7 @@ from fedrobust.reporting.grid import Grid
 from fedrobust.reporting.run import Run, lookup
 from fedrobust.reporting.scores import ACCURACY, ATTACK_SUCCESS, Score
 from fedrobust.reporting.words import capitalised
-from fedrobust.run_files import METRICS
+from fedrobust.storage.run_files import METRICS
 
 MOST_PANELS = 18
 MOST_MINOR_PANELS = 6

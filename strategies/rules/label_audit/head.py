@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedrobust.core.errors import InputError
-from fedrobust.core.layout import Entry
+from fedrobust.core.models.layout import Entry
+from fedrobust.core.runtime.errors import InputError
 from strategies.rules.base import Context, PublicSet
 
 MAX_CLASSES = 32

@@ -7,9 +7,9 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from fedrobust.core.errors import InputError
-from fedrobust.core.settings import SettingError
-from fedrobust.core.values import Share
+from fedrobust.core.config.settings import SettingError
+from fedrobust.core.config.values import Share
+from fedrobust.core.runtime.errors import InputError
 from strategies.rules.base import Aggregate, Context, PublicSet, Rule
 from strategies.rules.label_audit.confusion import estimate, mislabelled
 from strategies.rules.label_audit.evidence import Evidence, gather

@@ -18,11 +18,11 @@ from fedrobust.deployment.grpc_link import GrpcLink
 from fedrobust.deployment.over_grpc import join
 from fedrobust.deployment.rehearsal import write_split
 from fedrobust.deployment.site import Site, SiteOptions
+from fedrobust.engines.flower.superlink import HOST
 from fedrobust.engines.local import LocalEngine
-from fedrobust.engines.superlink import HOST
+from fedrobust.federation.progress import Progress
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.progress import Progress
-from fedrobust.run_folder import RunFolder
+from fedrobust.storage.run_folder import RunFolder
 from tests.toys import DIGITS, SGD, experiment, played
 
 PATIENCE = 240

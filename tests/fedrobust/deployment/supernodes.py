@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import psutil
 
-from fedrobust.engines.superlink import free_port, private_superlink
+from fedrobust.engines.flower.superlink import free_port, private_superlink
 from tests.fedrobust.deployment.parties import CHECKOUT, PATIENCE
 
 

@@ -16,9 +16,9 @@ from fedrobust.deployment.link import Connection, Event
 from fedrobust.deployment.messages import FAILED, Kind, decoded, encoded, whole
 from fedrobust.deployment.rehearsal import write_split
 from fedrobust.deployment.site import Site
+from fedrobust.federation.progress import Progress
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.progress import Progress
-from fedrobust.run_folder import RunFolder
+from fedrobust.storage.run_folder import RunFolder
 from tests.fedrobust.deployment.parties import Rehearsal
 from tests.toys import DIGITS, experiment
 

@@ -8,8 +8,8 @@ from flwr.app import Context, Error, RecordDict
 import fedrobust
 from fedrobust import client_app, server_app
 from fedrobust.deployment import flower_link
-from fedrobust.engines.grid import GridEngine
-from fedrobust.server import Server
+from fedrobust.engines.flower.grid import GridEngine
+from fedrobust.federation.server import Server
 from tests.fake_grid import FakeGrid
 from tests.fedrobust.deployment.parties import BVA, POISONED, Rehearsal
 from tests.toys import experiment

@@ -12,7 +12,7 @@ import torch
 import yaml
 
 import fedrobust
-from fedrobust.engines.superlink import free_port
+from fedrobust.engines.flower.superlink import free_port
 from tests.fedrobust.deployment.parties import (
     CHECKOUT,
     HOST,
@@ -40,7 +40,8 @@ class Gated(fedrobust.HonestClient):
         return super().fit(parameters, config)
 """
 CHECKPOINT_EVERY_ROUND = (
-    "from fedrobust import rounds; rounds.CHECKPOINT_SECONDS = 0; rounds.MAX_CHECKPOINT_SHARE = 1e9"
+    "from fedrobust.federation import loop\n"
+    "loop.CHECKPOINT_SECONDS, loop.MAX_CHECKPOINT_SHARE = 0, 1e9"
 )
 
 

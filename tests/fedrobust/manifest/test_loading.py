@@ -5,7 +5,7 @@ import pytest
 from fedrobust import InputError
 from fedrobust.cli.options import overrides_from
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.run_folder import manifest_text
+from fedrobust.storage.run_folder import manifest_text
 
 CLEAN = """\
 rounds: 2000

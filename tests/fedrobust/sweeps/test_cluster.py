@@ -10,18 +10,18 @@ import pytest
 import yaml
 
 import fedrobust
-from fedrobust.engines.superlink import offline_launcher
-from fedrobust.run_files import sweep_index
+from fedrobust.engines.flower.superlink import offline_launcher
+from fedrobust.storage.run_files import sweep_index
 from tests.toys import DIGITS, assert_same_run, write_images
 
 PATIENCE = 180
 SABOTAGE = """
 import os, pathlib, signal, time, ray
-import fedrobust.rounds, fedrobust.sweeps.cluster
+import fedrobust.federation.loop, fedrobust.sweeps.cluster
 
 HERE = pathlib.Path(__file__).parent
-fedrobust.rounds.CHECKPOINT_SECONDS = fedrobust.sweeps.cluster.SLICE_SECONDS = 0
-fedrobust.rounds.MAX_CHECKPOINT_SHARE = 0.2
+fedrobust.federation.loop.CHECKPOINT_SECONDS = fedrobust.sweeps.cluster.SLICE_SECONDS = 0
+fedrobust.federation.loop.MAX_CHECKPOINT_SHARE = 0.2
 
 class Median(fedrobust.Rule):
     def __call__(self, updates, context):

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 import fedrobust
 from fedrobust import InputError, client_app, server_app
 from fedrobust.cli import app
-from fedrobust.core.datasets import Digits
-from fedrobust.run_files import sweep_index
+from fedrobust.core.data.named import Digits
+from fedrobust.storage.run_files import sweep_index
 from fedrobust.sweeps import processes
 from tests.fake_grid import FakeGrid
 from tests.toys import DIGITS, assert_same_run, files, write_images

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedrobust.core.data import Samples
-from fedrobust.core.layout import Layout
-from fedrobust.core.network import Network
+from fedrobust.core.data.samples import Samples
+from fedrobust.core.gradients.network import Network
+from fedrobust.core.models.layout import Layout
 from strategies.rules import Context, Rule
 from strategies.rules.base import PublicSet
 

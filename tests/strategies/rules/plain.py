@@ -7,7 +7,7 @@ import numpy as np
 from numpy.linalg import norm
 from sklearn.cluster import HDBSCAN, KMeans, MeanShift, estimate_bandwidth
 
-from fedrobust.core.seeds import stream
+from fedrobust.core.runtime.seeds import stream
 from tests.strategies.rules.cases import CLASSES, FEATURES, PUBLIC_UPDATE
 
 

@@ -38,8 +38,8 @@ def test_a_rule_equals_its_definition(name, options, dtype):
     ["trimmed-mean", "faba", "median", "meamed", "krum", "multi-krum", "bulyan", "monna", "flame"],
 )
 def test_many_updates_over_several_blocks(name, monkeypatch):
-    monkeypatch.setattr("fedrobust.core.blocks.MIN_VALUES_FOR_HUGE_PAGES", 1)
-    monkeypatch.setattr("fedrobust.core.blocks.VALUES_PER_BLOCK", 1)
+    monkeypatch.setattr("fedrobust.core.numerics.blocks.MIN_VALUES_FOR_HUGE_PAGES", 1)
+    monkeypatch.setattr("fedrobust.core.numerics.blocks.VALUES_PER_BLOCK", 1)
     for count, f in [(11, 2), (19, 4), (24, 5), (41, 9)]:
         assert_equals_definition(name, draw(count, count, 600), f)
 

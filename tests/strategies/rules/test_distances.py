@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedrobust.core.distances import squared_distances
+from fedrobust.core.numerics.distances import squared_distances
 from strategies.rules.distances import distance_array
 from tests.strategies.rules.cases import DTYPES, column, draw
 
@@ -12,7 +12,7 @@ from tests.strategies.rules.cases import DTYPES, column, draw
 @pytest.fixture(autouse=True, params=[0, 16], ids=["gram", "direct"], scope="module")
 def either_method(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fedrobust.core.distances.MAX_ROWS_COMPARED_DIRECTLY", request.param)
+        patch.setattr("fedrobust.core.numerics.distances.MAX_ROWS_COMPARED_DIRECTLY", request.param)
         yield
 
 
@@ -73,7 +73,7 @@ def test_distances_from_a_centre_that_is_near_far_or_huge(seed):
 
 @pytest.mark.parametrize("rows", [[0, 2, 3, 7], [4, 5, 6], [5]])
 def test_chosen_rows_over_blocks_and_threads(rows, monkeypatch):
-    monkeypatch.setattr("fedrobust.core.blocks.VALUES_PER_BLOCK", 1)
+    monkeypatch.setattr("fedrobust.core.numerics.blocks.VALUES_PER_BLOCK", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     updates = draw(0, 8, 1000, torch.float32)
     updates[1] = 3e38

@@ -7,10 +7,10 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 import fedrobust
-from fedrobust.core.data import Samples
-from fedrobust.core.errors import InputError
-from fedrobust.core.network import Network
-from fedrobust.core.seeds import stream, torch_seeded_from
+from fedrobust.core.data.samples import Samples
+from fedrobust.core.gradients.network import Network
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.core.runtime.seeds import stream, torch_seeded_from
 from fedrobust.reporting.label_errors import above_the_noise, swaps
 from strategies.rules import Context, LabelAudit
 from strategies.rules.base import PublicSet

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.cluster import KMeans
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from strategies.rules import Context
 from strategies.rules.two_means import MAX_POINTS_SOLVED_EXACTLY, two_means
 from tests.strategies.rules import plain

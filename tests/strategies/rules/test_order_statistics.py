@@ -25,7 +25,7 @@ def test_a_network_is_right_on_all_zeros_and_ones_and_so_on_anything(count):
 
 @pytest.fixture(params=["network", "sort", "threads"])
 def _any_method(request, monkeypatch):
-    monkeypatch.setattr("fedrobust.core.blocks.VALUES_PER_BLOCK", 1)
+    monkeypatch.setattr("fedrobust.core.numerics.blocks.VALUES_PER_BLOCK", 1)
     monkeypatch.setattr(
         "strategies.rules.order_statistics._suits_a_network", lambda *_: request.param == "network"
     )

@@ -3,7 +3,7 @@ import pytest
 import torch
 from safetensors.torch import load, save
 
-from fedrobust.core.errors import InputError
+from fedrobust.core.runtime.errors import InputError
 from strategies.rules import Rule
 from strategies.rules.mean_shift import largest_cluster
 from tests.strategies.rules import plain

@@ -1,0 +1,33 @@
+"""What every attack has: the clients that mount it."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from fedrobust.core.config.settings import Component, SettingError
+from fedrobust.core.config.values import OneOrMany, Whole
+
+
+class Attack(Component):
+    count: Whole | None = Field(default=None, description="the last clients attack; 1 by default")
+    clients: Annotated[tuple[Whole, ...], OneOrMany] | None = Field(
+        default=None, description="the attackers' ids, from 0, in place of the last `count`"
+    )
+
+    @model_validator(mode="after")
+    def _attackers_agree(self) -> Self:
+        if self.clients is not None:
+            if len(set(self.clients)) < len(self.clients):
+                raise SettingError("clients", "lists a client twice")
+            if self.count not in (None, len(self.clients)):
+                raise SettingError("count", f"is {self.count}, but {len(self.clients)} are listed")
+        return self
+
+    @property
+    def size(self) -> int:
+        if self.clients is not None:
+            return len(self.clients)
+        return 1 if self.count is None else self.count
+
+    def attackers(self, client_count: int) -> list[int]:
+        return sorted(self.clients or range(client_count - self.size, client_count))

@@ -1,0 +1,35 @@
+from statistics import NormalDist
+from typing import Annotated, Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from clients.attacks.updates.base import Scene
+from clients.attacks.updates.search import SearchingAttack, positive_or
+from fedrobust.core.config.values import Positive
+
+
+class Alie(SearchingAttack):
+    """Send the honest mean less z standard deviations.
+
+    "A little is enough" (Baruch, Baruch and Goldberg, 2019). With f attackers among a round's n
+    clients, `auto` is Phi^-1((n - s) / n), where s = floor(n / 2) + 1 - f honest clients are
+    needed for a majority. Ours: s is at least 1, so that z stays finite when none is needed.
+    """
+
+    name = "alie"
+    z: Annotated[Positive | Literal["auto", "search"], positive_or("auto", "search")] = Field(
+        default="auto", description="a number, `auto` from n and f, or `search` each round"
+    )
+
+    def forge(self, scene: Scene) -> None:
+        if self.z == "auto":
+            count = len(scene.replies.clients)
+            supporters = max(1, count // 2 + 1 - len(scene.rows))
+            z = NormalDist().inv_cdf(max(0.5, (count - supporters) / count))
+        else:
+            z = self.search(scene) if self.z == "search" else self.z
+        scene.send(self.update(scene, z))
+
+    def update(self, scene: Scene, strength: float) -> Tensor:
+        return scene.honest.mean - strength * scene.honest.deviation

@@ -1,0 +1,79 @@
+"""The contract of an attack that replaces the attackers' updates."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from clients.attacks.base import Attack
+from clients.attacks.updates.honest_updates import HonestUpdates
+from fedrobust.core.exchange import Replies
+from fedrobust.core.numerics.blocks import allocate
+from fedrobust.core.runtime.seeds import stream
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One round as its attackers see it. They hold `rows`, and overwrite them in `replies`."""
+
+    replies: Replies
+    rows: list[int]
+    honest: HonestUpdates
+    defence: Callable[[Replies], Tensor | None]
+    seed: int
+    round: int
+
+    @property
+    def updates(self) -> list[Tensor]:
+        """A view of each attacker's update, without its buffers."""
+        return [self.replies.updates[row, : self.honest.size] for row in self.rows]
+
+    def send(self, update: Tensor) -> None:
+        """Every attacker sends this."""
+        for own in self.updates:
+            own.copy_(update)
+
+    def aggregate(self) -> Tensor | None:
+        """What the defence makes of the replies as they stand; None if it skips the round."""
+        return self.defence(self.replies)
+
+    def streams(self) -> Iterator[np.random.Generator]:
+        for row in self.rows:
+            yield stream(self.seed, "update attack", self.round, self.replies.clients[row])
+
+
+class UpdateAttack(Attack):
+    """The attackers train honestly, and then send something else. Their buffers stay true."""
+
+    needs_honest_updates: ClassVar[bool] = False
+
+    def tamper(
+        self,
+        replies: Replies,
+        attackers: Collection[int],
+        *,
+        parameter_count: int,
+        defence: Callable[[Replies], Tensor | None],
+        seed: int,
+        round: int,
+    ) -> Replies:
+        """The finite `replies`, which stay unchanged, with the attackers' updates forged.
+
+        `defence` gives the server's aggregate without changing its state. In a round with no
+        honest client, the attackers' own true updates stand in for the honest ones.
+        """
+        rows = [row for row, client in enumerate(replies.clients) if client in attackers]
+        if not rows:
+            return replace(replies)
+        others = sorted(set(range(len(replies.clients))).difference(rows))
+        honest = HonestUpdates(replies.updates[:, :parameter_count], others or rows)
+        copy = allocate(replies.updates, *replies.updates.shape).copy_(replies.updates)
+        forged = replace(replies, updates=copy)
+        self.forge(Scene(forged, rows, honest, defence, seed, round))
+        return forged
+
+    def forge(self, scene: Scene) -> None:
+        """Write into `scene.updates`, or call `scene.send`."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Local training, for a cohort of clients at once."""

@@ -1,0 +1,1 @@
+"""What `import fedrobust` offers."""

@@ -1,0 +1,139 @@
+"""`fedrobust.run`."""
+
+import glob
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fedrobust.core.data.cache import reusing_data
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.engines.flower.availability import why_no_ray
+from fedrobust.engines.flower.launcher import on_flower, run_on_ray
+from fedrobust.engines.jobs import Play, Runner, play_in_process
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.progress import Progress, visible_progress
+from fedrobust.federation.tensorboard_log import mirrored, require_tensorboard
+from fedrobust.manifest.loading import Draft, Source, read_draft
+from fedrobust.storage.placement import DIGEST_LENGTH, RunKey, stored_runs
+from fedrobust.storage.result import Result
+from fedrobust.storage.run_folder import RunFolder
+from fedrobust.sweeps.driver import SweepResult, run_sweep
+from fedrobust.sweeps.plan import Plan, plan_sweep
+from fedrobust.sweeps.processes import in_processes, worker_devices
+
+ENGINES = ("local", "ray")
+DEFAULT_NODES = 2
+DEFAULT_PARENT = Path("runs")
+
+Out = str | os.PathLike[str] | None
+
+
+def run(
+    manifest: Source,
+    out: Out = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    engine: str = "local",
+    device: str = "cpu",
+    nodes: int | None = None,
+    jobs: int | None = None,
+    ray_address: str | None = None,
+    gpus_per_run: float | None = None,
+    tensorboard: bool = False,
+    progress: bool = False,
+) -> Result | SweepResult:
+    """Run a manifest, given as a path or a mapping, or resume it if `out` holds its start.
+
+    `overrides` replaces values at dotted keys, and `nodes` is the number of simulated nodes of
+    the `ray` engine. Raises `InputError` before writing anything, or `RunError` if the run fails.
+    A run that diverges is a result, with that status.
+
+    A manifest with a `sweep` gives a `SweepResult`, which counts failed runs in place of raising.
+    `jobs` of its runs go on at once, here or on the Ray cluster at `ray_address`.
+    """
+    means = _Means(engine, device.lower(), nodes, jobs, ray_address, gpus_per_run)
+    if tensorboard:
+        require_tensorboard()
+    draft = read_draft(manifest, overrides)
+    with reusing_data(), ExitStack() as stack:
+        if draft.sweep is None:
+            return _run_single(draft, out, means, tensorboard, progress)
+        plan = plan_sweep(draft)
+        folder = DEFAULT_PARENT / Path(draft.name).stem if out is None else Path(out)
+        say = partial(print, flush=True) if progress else lambda line: None
+        return run_sweep(plan, folder, means.runner(plan, stack), say, tensorboard)
+
+
+@dataclass(frozen=True)
+class _Means:
+    """Where runs take place. None of it changes a result, beyond rounding."""
+
+    engine: str
+    device: str
+    nodes: int | None
+    jobs: int | None
+    ray_address: str | None
+    gpus_per_run: float | None
+
+    def __post_init__(self) -> None:
+        on_flower, gpus = self.engine == "ray", self.gpus_per_run
+        if self.engine not in ENGINES:
+            raise InputError(f"engine: expected one of {', '.join(ENGINES)}; got {self.engine!r}")
+        if self.nodes is not None and (not on_flower or self.nodes < 1):
+            raise InputError("nodes: needs the ray engine, and a number from 1 up")
+        if (on_flower or self.ray_address) and self.device not in ("cpu", "cuda"):
+            raise InputError("device: Ray assigns GPUs, so give cuda and set CUDA_VISIBLE_DEVICES")
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError("jobs: expected a number from 1 up")
+        if on_flower and (self.ray_address or (self.jobs or 1) > 1):
+            raise InputError("engine: ray takes one run at a time; remove it to spread a sweep")
+        if gpus is not None and not (self.ray_address and self.device == "cuda" and 0 < gpus <= 1):
+            raise InputError("gpus per run: needs a Ray address, device cuda and a share up to 1")
+        if (on_flower or self.ray_address) and (cause := why_no_ray()):
+            raise InputError(f"{'engine' if on_flower else 'ray address'}: {cause}")
+
+    @property
+    def play(self) -> Play:
+        if self.engine == "local":
+            return play_in_process
+        return partial(run_on_ray, nodes=self.nodes or DEFAULT_NODES)
+
+    def runner(self, plan: Plan, stack: ExitStack) -> Runner:
+        if self.ray_address:
+            from fedrobust.sweeps.cluster import connected, on_cluster
+
+            gpus = (self.gpus_per_run or 1) if self.device == "cuda" else 0
+            stack.enter_context(connected(self.ray_address, gpus))
+            return partial(on_cluster, gpus=gpus, limit=self.jobs)
+        need = plan.require_memory(self.device)
+        if self.engine == "ray":
+            return partial(on_flower, device=self.device, nodes=self.nodes or DEFAULT_NODES)
+        devices = worker_devices(self.device, self.jobs, need)[: len(plan.runs)]
+        return partial(in_processes, devices=devices)
+
+
+def _run_single(draft: Draft, out: Out, means: _Means, tensorboard: bool, visible: bool) -> Result:
+    if means.ray_address:
+        raise InputError(f"{draft.name}: a Ray address spreads a sweep, and this has none")
+    experiment = Experiment(draft.single(), means.device, draft.name)
+    folder = RunFolder(_default_folder(experiment) if out is None else out)
+    if (finished := folder.holds_finished(experiment)) and visible:
+        print("This run has ended already. To repeat it, give another output folder.")
+    shown = (visible_progress if visible and not finished else Progress)(experiment.manifest.rounds)
+    with mirrored(shown, folder) if tensorboard else shown as progress:
+        if not finished:
+            means.play(experiment, folder, progress)
+    return Result(folder.path)
+
+
+def _default_folder(experiment: Experiment) -> Path:
+    """The same settings and data find their folder again, and any others get a new one."""
+    key, stem = RunKey.of(experiment.manifest, experiment.inputs), Path(experiment.source).stem
+    if (named := DEFAULT_PARENT / f"{stem}-{key.digest}").exists():
+        return named
+    namesakes = DEFAULT_PARENT.glob(f"{glob.escape(stem)}-{'?' * DIGEST_LENGTH}")
+    return stored_runs(namesakes).get(key, named)

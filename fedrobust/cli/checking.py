@@ -1,0 +1,55 @@
+"""The text of `fedrobust check`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedrobust.core.data.cache import reusing_data
+from fedrobust.core.runtime.capacity import in_units
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.memory import memory_needs
+from fedrobust.manifest.loading import Source, read_draft
+from fedrobust.storage.run_folder import manifest_text
+from fedrobust.sweeps.plan import plan_sweep
+
+MAX_CLIENTS_SHOWN = 20
+MAX_CLASSES_SHOWN = 20
+MAX_LABELS_SHOWN = 12
+
+
+def description(source: Source, overrides: Mapping[str, Any]) -> str:
+    draft = read_draft(source, overrides)
+    with reusing_data():
+        if draft.sweep is None:
+            return _settings_and_split(Experiment(draft.single(), source=draft.name), ["1 run"])
+        runs = plan_sweep(draft).runs
+        notes = [f"{len(runs)} runs, all valid; the first is shown"]
+        for axis, labels in draft.sweep.axes.items():
+            more = f" and {len(labels) - MAX_LABELS_SHOWN} more" * (len(labels) > MAX_LABELS_SHOWN)
+            notes.append(f"  {axis!r}: {list(labels)[:MAX_LABELS_SHOWN]}{more}")
+        return _settings_and_split(Experiment(runs[0].manifest, source=draft.name), notes)
+
+
+def _settings_and_split(experiment: Experiment, runs: list[str]) -> str:
+    """The resolved manifest, then the split as comments, so that the whole is a manifest too."""
+    data, attackers = experiment.dataset, experiment.manifest.attackers
+    counts = experiment.class_counts()
+    shown = (
+        [repr(name)[1:-1] for name in data.classes]
+        if len(data.classes) <= MAX_CLASSES_SHOWN
+        else []
+    )
+    table = [["client", "samples", *(shown or ["classes"]), ""]]
+    for client, own in enumerate(counts[:MAX_CLIENTS_SHOWN]):
+        cells = [client, own.sum(), *(own if shown else [(own > 0).sum()])]
+        table.append([*map(str, cells), "attacker" if client in attackers else ""])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    notes = [" ".join(map(str.rjust, row, widths)).rstrip() for row in table]
+    sizes, memory = counts.sum(1), in_units(sum(memory_needs(experiment).values()))
+    notes += [
+        f"{len(counts)} clients hold {sizes.min()} to {sizes.max()} of {len(data.train)} training "
+        f"samples; {len(data.test)} test samples",
+        f"a run needs about {memory} of memory beside its data",
+        f"{experiment.network.layout.parameter_count} parameters; {runs[0]}",
+        *runs[1:],
+    ]
+    return manifest_text(experiment.manifest) + "".join(f"\n# {note}" for note in notes)

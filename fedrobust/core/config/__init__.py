@@ -1,0 +1,1 @@
+"""Validated settings, the components that they name, and the user's own code."""

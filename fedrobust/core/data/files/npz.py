@@ -1,0 +1,95 @@
+"""The user's own data, from an `.npz` file."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from fedrobust.core.data.files.assembly import Parts, check_memory
+
+CHANNEL_COUNTS = (1, 2, 3, 4)
+KEYS = ("x_train", "y_train", "x_test", "y_test")
+CLASSES_KEY = "fedrobust_classes"
+
+
+def read_npz(path: Path, test_only: bool) -> Parts:
+    try:
+        arrays = _read_arrays(path, test_only)
+    except (zipfile.BadZipFile, EOFError, RuntimeError, zlib.error) as error:
+        raise ValueError(f"not a readable .npz file ({error})") from None
+    return _parts(arrays)
+
+
+def _read_arrays(path: Path, test_only: bool) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(path) as archive:
+        check_memory(sum(member.file_size for member in archive.infolist()), "use fewer samples")
+    with np.load(path, allow_pickle=False) as file:
+        # Ignoring a misspelt test part would silently score the model on other data.
+        has_test = any("test" in key.lower() for key in file)
+        wanted = (KEYS[2:] if test_only else KEYS) if has_test else KEYS[:2]
+        if missing := [key for key in wanted if key not in file]:
+            raise ValueError(f"lacks {' and '.join(missing)}; it holds {', '.join(file)}")
+        return {key: _read_array(file, key) for key in (*wanted, CLASSES_KEY) if key in file}
+
+
+def _read_array(file: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
+    try:
+        return np.asarray(file[key])
+    except ValueError as error:
+        raise ValueError(f"{key} must be a plain array of numbers or text ({error})") from None
+
+
+def _parts(arrays: dict[str, np.ndarray]) -> Parts:
+    parts = [part for part in ("train", "test") if f"x_{part}" in arrays]
+    inputs = [_inputs(arrays[f"x_{part}"], f"x_{part}") for part in parts]
+    labels = [_labels(arrays[f"y_{part}"], f"y_{part}") for part in parts]
+    for part, x, y in zip(parts, inputs, labels, strict=True):
+        if len(x) != len(y):
+            raise ValueError(f"x_{part} has {len(x)} samples, but y_{part} has {len(y)}")
+    if inputs[0].shape[1:] != inputs[-1].shape[1:] or inputs[0].dtype != inputs[-1].dtype:
+        train, test = (f"{arrays[key].dtype} {arrays[key].shape[1:]}" for key in KEYS[::2])
+        raise ValueError(f"x_train holds samples of {train}, but x_test of {test}")
+    if len({arrays[f"y_{part}"].dtype.kind in "US" for part in parts}) > 1:
+        raise ValueError("y_train and y_test must both be integers or both be text")
+    classes = _labels(arrays[CLASSES_KEY], CLASSES_KEY) if CLASSES_KEY in arrays else []
+    return Parts(inputs, labels, classes=classes)
+
+
+def _inputs(array: np.ndarray, key: str) -> np.ndarray:
+    if array.dtype.kind not in "buif" or not 2 <= array.ndim <= 4 or not array.size:
+        raise ValueError(
+            f"{key} must hold numbers, as samples x features or samples x height x width "
+            f"(x channels); got {array.dtype} {array.shape}"
+        )
+    if array.ndim == 3:
+        array = array[:, None]
+    elif array.ndim == 4:
+        first = array.shape[1] in CHANNEL_COUNTS and array.shape[3] not in CHANNEL_COUNTS
+        array = array if first else array.transpose(0, 3, 1, 2)
+    if array.dtype == np.uint8 and array.ndim == 4:
+        return array
+    with np.errstate(over="ignore"):
+        array = array.astype(np.float32, copy=False)
+    finite = np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+    if not finite.all():
+        raise ValueError(f"{key} holds a NaN or infinite value in sample {finite.argmin()}")
+    return array
+
+
+def _labels(array: np.ndarray, key: str) -> list[str]:
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
+        array = array.argmax(1)
+    if array.ndim != 1:
+        raise ValueError(f"{key} must hold one label a sample; got shape {array.shape}")
+    if array.dtype.kind in "US":
+        return (np.strings.decode(array) if array.dtype.kind == "S" else array).tolist()
+    if array.dtype.kind not in "buif":
+        raise ValueError(f"{key} must hold integers or text; got {array.dtype}")
+    whole = np.isfinite(array) & (array == np.round(array))
+    if not whole.all():
+        sample = whole.argmin()
+        raise ValueError(f"{key} must hold integers or text; sample {sample} is {array[sample]}")
+    return [str(int(value)) for value in array.tolist()]

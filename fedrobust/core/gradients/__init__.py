@@ -1,0 +1,1 @@
+"""Runs a model for a cohort: the reference execution, and the faster ones held to it."""

@@ -1,0 +1,52 @@
+"""Hand-batched backpropagation for a stack of dense layers with ReLU between them.
+
+Autograd's fixed cost is many times the arithmetic of such a model at small batches.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from fedrobust.core.gradients.network import Network
+
+
+class DensePass:
+    """One pass over `clients x batch` samples, with shared weights or a row for each client."""
+
+    def __init__(self, network: Network, weights: Tensor, inputs: Tensor, labels: Tensor) -> None:
+        self._layout = network.layout
+        tensors = self._layout.views(weights)
+        self._matrices = tensors[::2]
+        self._inputs: list[Tensor] = []
+        values = network.normalize(inputs).flatten(2)
+        for matrix, bias in zip(self._matrices, tensors[1::2], strict=True):
+            self._inputs.append(values.relu_() if self._inputs else values)
+            if weights.ndim == 1:
+                values = linear(values, matrix, bias)
+            else:
+                values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)
+        log_probabilities = values.log_softmax(-1)
+        targets = labels.unsqueeze(-1)
+        self.log_likelihoods = log_probabilities.gather(-1, targets)
+        self._errors = log_probabilities.exp_().scatter_(-1, targets, -1.0, reduce="add")
+
+    def add_gradients(self, onto: Tensor, sample_weights: Tensor) -> Tensor:
+        """Add to each client's row the gradient of its weighted sum of losses."""
+        targets, single = self._layout.views(onto), self._errors.shape[1] == 1
+        for inputs, errors in self._backward(self._errors * sample_weights):
+            targets.pop().add_(errors.squeeze(1) if single else errors.sum(1))
+            matrix = targets.pop()
+            (matrix.addcmul_ if single else matrix.baddbmm_)(errors.mT, inputs)
+        return onto
+
+    def layer_errors(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each layer's inputs, and each sample's gradient at its outputs, last layer first."""
+        return self._backward(self._errors)
+
+    def _backward(self, errors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        for layer in reversed(range(len(self._inputs))):
+            yield self._inputs[layer], errors
+            if layer:
+                errors = errors.matmul(self._matrices[layer]).mul_(self._inputs[layer].sign())

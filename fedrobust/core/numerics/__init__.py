@@ -1,0 +1,1 @@
+"""Tensor arithmetic that several parts share."""

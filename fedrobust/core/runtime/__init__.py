@@ -1,0 +1,1 @@
+"""The process: errors, memory, threads and randomness."""

@@ -1,0 +1,1 @@
+"""Who holds what, the round, and the loop over rounds."""

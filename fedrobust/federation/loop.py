@@ -1,0 +1,74 @@
+"""Plays a run's rounds into its folder, on any engine."""
+
+import math
+import time
+
+from fedrobust.core.runtime.errors import RunError
+from fedrobust.core.runtime.tuning import tuned
+from fedrobust.engines import Engine
+from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.memory import require_memory
+from fedrobust.federation.progress import Progress
+from fedrobust.federation.server import Server
+from fedrobust.storage.picture import pairs_png
+from fedrobust.storage.run_files import PICTURE
+from fedrobust.storage.run_folder import RunFolder
+
+CHECKPOINT_SECONDS = 10.0
+MAX_CHECKPOINT_SHARE = 0.01
+
+
+def run_rounds(
+    experiment: Experiment, engine: Engine, folder: RunFolder, progress: Progress
+) -> None:
+    """Run the experiment into `folder`, from its checkpoint if it has one."""
+    if folder.holds_finished(experiment):
+        return
+    require_memory(experiment)
+    with folder.writing(experiment) as checkpoint, tuned(experiment.prefers_one_thread):
+        server = Server(experiment)
+        if checkpoint:
+            server.load_state_dict(checkpoint)
+        else:
+            folder.add_metrics(server.evaluate())
+        status, error = _play(server, engine, folder, progress)
+        if status == "failed":
+            raise RunError(error)
+        _save(server, folder, status, error)
+
+
+def _play(
+    server: Server, engine: Engine, folder: RunFolder, progress: Progress
+) -> tuple[str, str | None]:
+    rounds, every = server.manifest.rounds, server.manifest.evaluation.every
+    save_at = time.monotonic() + CHECKPOINT_SECONDS
+    while server.round < rounds:
+        outcome = server.play_round(engine)
+        if outcome.replies.rejections or outcome.skipped:
+            folder.add_events(server.round, outcome.replies.rejections, outcome.skipped)
+        if server.client_weights:
+            folder.add_trust(server.round, server.client_weights)
+
+        row, stuck = None, server.strategy.stuck
+        if server.round % every == 0 or server.round == rounds or stuck:
+            folder.add_metrics(row := server.evaluate())
+        progress.update(server.round, row)
+        if row and not math.isfinite(row["loss"]):
+            return "diverged", "the test loss is not finite"
+        if stuck:
+            return "diverged" if outcome.overflowed else "failed", outcome.failure()
+
+        if (now := time.monotonic()) >= save_at and not outcome.skipped and server.round < rounds:
+            _save(server, folder, "running")
+            cost = time.monotonic() - now
+            save_at = now + max(CHECKPOINT_SECONDS, cost / MAX_CHECKPOINT_SHARE)
+    return "completed", None
+
+
+def _save(server: Server, folder: RunFolder, status: str, error: str | None = None) -> None:
+    experiment, shared = server.experiment, server.shared
+    if shared and (png := pairs_png(experiment.public.inputs, shared.inputs, experiment.bounds)):
+        folder.replace(PICTURE, png)
+    model = experiment.network.layout.unflatten(server.weights)
+    facts = {"status": status, "error": error, "rounds_completed": server.round}
+    folder.save(server.state_dict(), model, facts | server.summary())

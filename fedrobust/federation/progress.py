@@ -1,0 +1,133 @@
+"""What a person sees while a run goes on, and when it ends."""
+
+import statistics
+import sys
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any, Self
+
+from rich import progress as bars
+
+from fedrobust.storage.result import Result
+
+Row = Mapping[str, Any]
+LINE_SECONDS = 5.0
+BAR_SECONDS = 0.1
+
+
+class Progress:
+    """Shows nothing."""
+
+    def __init__(self, rounds: int) -> None:
+        self.rounds = rounds
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+    def update(self, round: int, row: Row | None) -> None:
+        """`row` is the round's evaluation, if it had one."""
+
+
+class PlainProgress(Progress):
+    """A line every few seconds, for logs and pipes."""
+
+    interval = LINE_SECONDS
+
+    def __init__(self, rounds: int) -> None:
+        super().__init__(rounds)
+        self._first: tuple[int, float] | None = None
+        self._shown_at = 0.0
+        self._score = ""
+
+    def update(self, round: int, row: Row | None) -> None:
+        now = time.monotonic()
+        if row:
+            self._score = f"accuracy {row['accuracy']:.4f}, "
+        if self._first is None:
+            self._first, self._shown_at = (round, now), now
+        first_round, started = self._first
+        if round > first_round and now - self._shown_at >= self.interval:
+            self._shown_at = now
+            left = (now - started) / (round - first_round) * (self.rounds - round)
+            self._show(round, f"{self._score}{timedelta(seconds=int(left))} left")
+
+    def _show(self, round: int, text: str) -> None:
+        print(f"round {round}/{self.rounds}: {text}", flush=True)
+
+
+class ProgressBar(PlainProgress):
+    interval = BAR_SECONDS
+
+    def __enter__(self) -> Self:
+        text = bars.TextColumn("{task.description}", markup=False)
+        self._bar = bars.Progress(
+            "round", bars.MofNCompleteColumn(), bars.BarColumn(), text, transient=True
+        )
+        self._task = self._bar.add_task("starting", total=self.rounds)
+        self._bar.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._bar.stop()
+
+    def _show(self, round: int, text: str) -> None:
+        self._bar.update(self._task, completed=round, description=text)
+
+
+def visible_progress(rounds: int) -> Progress:
+    return ProgressBar(rounds) if sys.stdout.isatty() else PlainProgress(rounds)
+
+
+def closing_summary(result: Result) -> str:
+    manifest, summary = result.manifest, result.summary
+    attackers, success = manifest.attackers, summary["attack_success"]
+    defence = (*manifest.strategy.pre_aggregators, manifest.rule)
+    shared = manifest.strategy.shared_examples
+    examples = f" with {shared.name} examples" if shared else ""
+    attack = "no attack"
+    if manifest.attack and attackers:
+        attack = f"{manifest.attack.name} by {len(attackers)} of {manifest.clients.count} clients"
+    lines = {
+        "run": f"{' then '.join(part.name for part in defence)}{examples}, under {attack}",
+        "status": f"{result.status}, {result.rounds_completed} rounds in {result.seconds:.1f} s",
+        "cause": summary["error"],
+        "accuracy": f"{result.accuracy:.4f} (best {result.best_accuracy:.4f})",
+        "weakest class": _weakest_class(summary),
+        "under evasion": ", ".join(f"{k} {v:.4f}" for k, v in result.robust_accuracy.items()),
+        "attack success": None if success is None else f"{success:.4f}",
+        "trust": _trust(summary["trust"], attackers),
+        "detection": ", ".join(
+            f"{key} {summary[key]:.0%}"
+            for key in ("precision", "recall")
+            if summary[key] is not None
+        ),
+        "screening": _screening(summary),
+        "folder": result.folder,
+    }
+    return "\n".join(f"{label:<16}{text}" for label, text in lines.items() if text)
+
+
+def _weakest_class(summary: Row) -> str:
+    pairs = zip(summary["class_accuracy"], summary["inputs"]["classes"], strict=True)
+    accuracy, name = min(pair for pair in pairs if pair[0] is not None)
+    return f"{name!r} at {accuracy:.4f}"
+
+
+def _trust(trust: list[float | None], attackers: list[int]) -> str | None:
+    groups: dict[str, list[float]] = {"honest clients": [], "attackers": []}
+    for client, share in enumerate(trust):
+        if share is not None:
+            groups["attackers" if client in attackers else "honest clients"].append(share)
+    shares = [f"{name} got {statistics.fmean(own):.0%}" for name, own in groups.items() if own]
+    return f"{', '.join(shares)} of full weight" if shares else None
+
+
+def _screening(summary: Row) -> str | None:
+    rejected, skipped = summary["replies_rejected"], summary["rounds_skipped"]
+    if not (rejected or skipped):
+        return None
+    return f"{rejected} replies rejected, {skipped} rounds skipped; see events.jsonl"

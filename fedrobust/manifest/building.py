@@ -1,0 +1,71 @@
+"""The parts of an experiment that also serve alone: its split, its network and its device."""
+
+import numpy as np
+import torch
+
+from fedrobust.core.data.files import UserData
+from fedrobust.core.data.public_set import take_public_set
+from fedrobust.core.gradients.network import Network
+from fedrobust.core.models.layers import Normalize
+from fedrobust.core.runtime.errors import InputError, blaming
+from fedrobust.core.runtime.seeds import stream, torch_seeded_from
+from fedrobust.manifest.data import Normalization
+from fedrobust.manifest.schema import Manifest
+
+CPU = torch.device("cpu")
+Dealt = tuple[UserData, list[np.ndarray], np.ndarray]
+
+
+def split_data(manifest: Manifest, source: str) -> Dealt:
+    """The data, each client's sample indices, and those of the server's public set."""
+    data, count = manifest.data, manifest.clients.count
+    with blaming(source, "data.path" if data.path else "data.name"):
+        loaded = data.load()
+    dataset, labels = loaded.dataset, loaded.dataset.train.labels.numpy()
+    if data.dealing:
+        with blaming(source, "data.partition"):
+            split = data.dealing.split(labels, len(dataset.classes), count, manifest.seed)
+    elif count == len(loaded.client_names):
+        split = [np.flatnonzero(loaded.owners == client) for client in range(count)]
+    else:
+        named = f"{data.client!r} names {len(loaded.client_names)}"
+        raise InputError(f"{source}: clients.count: is {count}, but the column {named}")
+    public = np.zeros(0, np.int64)
+    if size := data.public_size or data.public_per_class:
+        with blaming(source, "data.public_size" if data.public_size else "data.public_per_class"):
+            public, split = take_public_set(
+                split, labels, size, not data.public_size, manifest.seed
+            )
+    return loaded, split, public
+
+
+def build_network(
+    manifest: Manifest, shape: tuple[int, ...], classes: int, device: torch.device, source: str
+) -> Network:
+    with blaming(source, "data.normalize"):
+        normalize = _normalize(manifest.data.normalize, shape)
+    with blaming(source, "model"), torch_seeded_from(stream(manifest.seed, "weights"), CPU):
+        module = manifest.model.build(shape, classes)
+    return Network(module.to(device), shape, normalize)
+
+
+def find_device(name: str) -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if name != "cpu" else []
+    available = ["cpu", *(["cuda", *gpus] if gpus else [])]
+    if name.lower() not in available:
+        raise InputError(
+            f"device {name!r} is not available; this machine has {', '.join(available)}"
+        )
+    return torch.device(name.lower())
+
+
+def _normalize(settings: Normalization | None, shape: tuple[int, ...]) -> Normalize | None:
+    if settings is None:
+        return None
+    for key, values in settings:
+        if len(values) not in (1, shape[0]):
+            raise InputError(
+                f"{key} has {len(values)} values; give one, or one for each of the data's "
+                f"{shape[0]} {'channels' if len(shape) > 1 else 'features'}"
+            )
+    return Normalize(settings.mean, settings.std, len(shape))

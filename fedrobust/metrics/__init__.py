@@ -1,0 +1,1 @@
+"""Scores, diagnostics, detection of attackers, time and traffic."""

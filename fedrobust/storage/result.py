@@ -1,0 +1,72 @@
+"""A run folder, read back."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+
+from fedrobust.core.gradients.network import Network
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.manifest.building import build_network, find_device
+from fedrobust.manifest.schema import Manifest
+from fedrobust.storage.run_files import EVENTS, METRICS, MODEL, TRUST
+from fedrobust.storage.run_folder import RunFolder
+
+
+class Result:
+    """What a run wrote into `folder`."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._files = RunFolder(folder)
+        self.folder = self._files.path = self._files.path.absolute()
+        self.summary = self._files.summary()
+        if not self.summary:
+            raise InputError(f"{folder}: holds no run")
+        self.status: str = self.summary["status"]
+        self.rounds_completed: int = self.summary["rounds_completed"]
+        self.accuracy: float = self.summary["accuracy"]
+        self.best_accuracy: float = self.summary["best_accuracy"]
+        self.robust_accuracy: dict[str, float] = self.summary["robust_accuracy"]
+        self.seconds: float = self.summary["seconds"]
+
+    def __repr__(self) -> str:
+        return f"<Result {self.status}, accuracy {self.accuracy}, in {self.folder}>"
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return self._files.manifest()
+
+    @cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        return self._files.rows(METRICS)
+
+    @cached_property
+    def events(self) -> list[dict[str, Any]]:
+        return self._files.rows(EVENTS)
+
+    @cached_property
+    def trust(self) -> list[dict[str, Any]]:
+        """For each round in which the rule gave weights: its `clients`, and their `weights`."""
+        return self._files.rows(TRUST)
+
+    def model(self) -> nn.Module:
+        """The trained model with its normalisation, in evaluation mode."""
+        network, weights = self.network()
+        return network.as_module(weights)
+
+    def network(self, device: str = "cpu") -> tuple[Network, Tensor]:
+        data = self.summary["inputs"]
+        shape, classes = tuple(data["shape"]), len(data["classes"])
+        network = build_network(
+            self.manifest, shape, classes, find_device(device), str(self.folder)
+        )
+        saved = self._files.tensors(MODEL, str(network.device))
+        if _shapes(saved) != _shapes(network.module.state_dict()):
+            raise InputError(f"{self.folder}: {MODEL} no longer fits {self.manifest.model.name}")
+        return network, network.layout.flatten(saved)
+
+
+def _shapes(state: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(tensor.shape) for name, tensor in state.items()}

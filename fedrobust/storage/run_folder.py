@@ -1,0 +1,210 @@
+"""Writes the files of one run, and decides whether a folder holds it already."""
+
+import json
+import math
+import os
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+
+import safetensors.torch
+import yaml
+from torch import Tensor
+
+import fedrobust
+from fedrobust.core.exchange import Rejection
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.federation.experiment import Experiment
+from fedrobust.manifest.loading import load_manifest
+from fedrobust.manifest.schema import Manifest
+from fedrobust.storage.run_files import (
+    CHECKPOINT,
+    EVENTS,
+    FORMAT_VERSION,
+    LOGS,
+    MANIFEST,
+    METRICS,
+    MODEL,
+    RUN_FILES,
+    SUMMARY,
+    SWEEP,
+    TRUST,
+    RunFiles,
+)
+from fedrobust.storage.writing import blaming_the_disk, locked, replace_file, taken
+
+FINAL_SCORES = ("accuracy", "loss", "class_accuracy", "robust_accuracy", "attack_success")
+VALIDATION_SCORES = ("validation_accuracy", "validation_robust_accuracy")
+TRUST_LINES_PER_WRITE = 256
+
+
+def manifest_text(manifest: Manifest) -> str:
+    return yaml.safe_dump(manifest.resolved(), sort_keys=False, allow_unicode=True)
+
+
+class RunFolder(RunFiles):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        self._trust_lines: list[str] = []
+
+    def manifest(self) -> Manifest:
+        return load_manifest(self.path / MANIFEST)
+
+    def tensors(self, name: str, device: str = "cpu") -> dict[str, Tensor]:
+        try:
+            tensors = safetensors.torch.load((self.path / name).read_bytes())
+        except (OSError, safetensors.SafetensorError) as error:
+            raise InputError(f"{self.path / name}: cannot be read ({error})") from None
+        return {key: tensor.to(device, copy=True) for key, tensor in tensors.items()}
+
+    def holds_finished(self, experiment: Experiment) -> bool:
+        """Whether this very run has ended here. Raises if running it would overwrite anything."""
+        summary, manifest = self.summary(), experiment.manifest
+        if not summary:
+            if (self.path / SWEEP).exists():
+                raise taken(self.path, "holds a sweep")
+            for name in RUN_FILES:
+                if (self.path / name).exists():
+                    raise taken(self.path, f"holds a {name} that no run wrote")
+            return False
+        if summary["rounds_completed"] == 0 and not (self.path / CHECKPOINT).exists():
+            return False
+        stored = self.manifest()
+        old, new = stored.identity(), manifest.identity()
+        if changed := [key for key in old | new if old.get(key) != new.get(key)]:
+            changes = ", ".join(f"{key} was {old.get(key)}, now {new.get(key)}" for key in changed)
+            raise taken(self.path, f"holds a different run ({changes})")
+        for key, what in (("data_checksum", "on other data"), ("code_checksums", "of other code")):
+            if summary["inputs"][key] != experiment.inputs[key]:
+                raise taken(self.path, f"holds a run {what}")
+        if self.has_ended(manifest.rounds):
+            return True
+        done = summary["rounds_completed"]
+        if manifest.rounds < done or (manifest.rounds == done and stored.rounds > done):
+            raise taken(self.path, f"holds a longer run, which has reached round {done}")
+        return False
+
+    @contextmanager
+    def writing(self, experiment: Experiment) -> Iterator[dict[str, Tensor]]:
+        """Hold the folder for one run, and give its checkpoint, which is empty for a new run."""
+        with locked(self.path), blaming_the_disk(self.path):
+            self.holds_finished(experiment)
+            checkpoint = self._rewind(experiment)
+            try:
+                yield checkpoint
+            except KeyboardInterrupt:
+                with suppress(OSError):
+                    self._update_summary({"status": "interrupted"})
+                raise
+            except Exception as error:
+                with suppress(OSError):
+                    self._update_summary({"status": "failed", "error": str(error)})
+                raise
+
+    def mark_stopped(self, status: str) -> None:
+        """Record the end of a run whose process was killed before it could."""
+        if self.summary().get("status") == "running":
+            with locked(self.path), suppress(OSError):
+                self._update_summary({"status": status})
+
+    def add_metrics(self, row: Mapping[str, Any]) -> None:
+        self._append(METRICS, _json_lines([row]))
+
+    def add_events(self, round: int, rejections: Sequence[Rejection], skipped: str | None) -> None:
+        events = [{"round": round, "event": "rejected", **each._asdict()} for each in rejections]
+        if skipped:
+            events.append({"round": round, "event": "skipped", "reason": skipped})
+        self._append(EVENTS, _json_lines(events))
+
+    def add_trust(self, round: int, weights: Mapping[int, float]) -> None:
+        """Formatted by hand and written in bulk, since every round of a fast run comes here."""
+        values = ", ".join([f"{weight:.6g}" for weight in weights.values()])
+        line = f'{{"round": {round}, "clients": {list(weights)}, "weights": [{values}]}}\n'
+        self._trust_lines.append(line)
+        if len(self._trust_lines) >= TRUST_LINES_PER_WRITE:
+            self._flush_trust()
+
+    def _flush_trust(self) -> None:
+        self._append(TRUST, "".join(self._trust_lines).encode())
+        self._trust_lines.clear()
+
+    def save(
+        self, checkpoint: dict[str, Tensor], model: dict[str, Tensor], facts: Mapping[str, Any]
+    ) -> None:
+        """The summary goes last, so it never claims more than the other files hold."""
+        self._flush_trust()
+        for name in LOGS:
+            with (self.path / name).open("ab") as file:
+                os.fsync(file.fileno())
+        for name, tensors in ((CHECKPOINT, checkpoint), (MODEL, model)):
+            plain = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+            self.replace(name, safetensors.torch.save(plain))
+        rows = self.rows(METRICS)
+        scores = {key: rows[-1].get(key) for key in FINAL_SCORES}
+        scores |= {key: rows[-1][key] for key in VALIDATION_SCORES if key in rows[-1]}
+        best = max(row["accuracy"] for row in rows)
+        self._update_summary({**facts, **scores, "best_accuracy": best})
+
+    def _rewind(self, experiment: Experiment) -> dict[str, Tensor]:
+        """Drop the rows that the rounds after the checkpoint will write again."""
+        manifest, summary = experiment.manifest, self.summary()
+        checkpoint: dict[str, Tensor] = {}
+        if summary.get("rounds_completed") or (self.path / CHECKPOINT).exists():
+            checkpoint = self.tensors(CHECKPOINT, str(experiment.device))
+        done = int(checkpoint["round"]) if checkpoint else -1
+        rows = {name: [r for r in self.rows(name) if r["round"] <= done] for name in LOGS}
+        if done < manifest.rounds:
+            rows[METRICS] = [
+                r for r in rows[METRICS] if r["round"] % manifest.evaluation.every == 0
+            ]
+        versions = {name: version(name) for name in ("torch", "numpy", "flwr")}
+        self._update_summary(
+            {
+                "format_version": FORMAT_VERSION,
+                "status": "running",
+                "error": None,
+                "rounds_completed": max(done, 0),
+                **{key: summary.get(key) for key in ("accuracy", "best_accuracy")},
+                "robust_accuracy": summary.get("robust_accuracy", {}),
+                "seconds": summary.get("seconds", 0),
+                "inputs": experiment.inputs,
+                "attackers": manifest.attackers,
+                "class_counts": experiment.class_counts().tolist(),
+                "device": str(experiment.device),
+                "versions": {
+                    "fedrobust": fedrobust.__version__,
+                    "python": platform.python_version(),
+                    **versions,
+                },
+            }
+        )
+        self.replace(MANIFEST, manifest_text(manifest).encode())
+        for name, kept in rows.items():
+            self.replace(name, _json_lines(kept))
+        return checkpoint
+
+    def _update_summary(self, facts: Mapping[str, Any]) -> None:
+        text = json.dumps(_strict_json({**self.summary(), **facts}), indent=2)
+        self.replace(SUMMARY, f"{text}\n".encode())
+
+    def _append(self, name: str, lines: bytes) -> None:
+        with (self.path / name).open("ab") as file:
+            file.write(lines)
+
+    def replace(self, name: str, content: bytes) -> None:
+        replace_file(self.path / name, content)
+
+
+def _json_lines(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(_strict_json(row)) + "\n" for row in rows).encode()
+
+
+def _strict_json(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they are written as null."""
+    if isinstance(value, Mapping):
+        return {key: _strict_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""Flower's `Strategy` classes, and the messages of an ordinary Flower app."""

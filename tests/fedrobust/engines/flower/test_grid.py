@@ -1,0 +1,74 @@
+"""The grid engine and the ClientApp, over a fake Grid."""
+
+import numpy as np
+import pytest
+import torch
+from flwr.app import Array, Context, Error, RecordDict
+
+from fedrobust import client_app
+from fedrobust.engines.flower import grid
+from fedrobust.federation.server import Server
+from tests.fake_grid import FakeGrid
+from tests.toys import SGD, experiment, played
+
+pytestmark = pytest.mark.usefixtures("inside_a_run")
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting(monkeypatch):
+    monkeypatch.setattr(grid, "POLL_SECONDS", 0)
+
+
+def node(message):
+    return client_app.train(message, Context(1, 1, {}, RecordDict(), {"device": "cpu"})).content
+
+
+def engine(setting, nodes, order=0):
+    return grid.GridEngine(FakeGrid(nodes, order), setting.manifest)
+
+
+@pytest.mark.parametrize("ids", [[7], [900, 3], [5, 2**63, 1, 9, 44, 8, 6]])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"attack": {"name": "dynamic-flip", "probability": 0.5}, "strategy.aggregator": "lfighter"},
+        {"attack": {"name": "ipm", "epsilon": "search"}, "strategy.aggregator": "fedavg"},
+        {"attack": {"name": "backdoor", "scale": 2}, "clients.training": SGD, "rounds": 2},
+        {"strategy": {"aggregator": "fltrust", "shared_examples": "clean"}, "data.public_size": 9},
+    ],
+)
+def test_node_ids_node_count_and_reply_order_change_nothing(ids, settings):
+    setting = experiment({"clients.per_round": 4, **settings})
+    remote = played(setting, engine(setting, dict.fromkeys(ids, node), order=len(ids)))
+    torch.testing.assert_close(remote.weights, played(setting).weights)
+
+
+def changed(change):
+    def faulty(message):
+        content = node(message)
+        content["arrays"]["updates"] = Array(change(content["arrays"]["updates"].numpy()))
+        return content
+
+    return faulty
+
+
+@pytest.mark.parametrize(
+    ("faulty", "reason", "malformed"),
+    [
+        (changed(lambda updates: updates * np.nan), "NaN", True),
+        (changed(lambda updates: updates[:, 1:]), "shape", True),
+        (changed(lambda updates: updates.astype(np.float64)), "dtype", True),
+        (lambda message: RecordDict(), "rejections", True),
+        (lambda message: Error(0, "out of memory"), "out of memory", False),
+    ],
+)
+def test_a_faulty_node_costs_only_its_own_clients(faulty, reason, malformed):
+    setting = experiment({"strategy.aggregator": {"name": "trimmed-mean", "f": 1}})
+    outcome = Server(setting).play_round(engine(setting, [node, faulty, node]))
+    assert outcome.replies.clients == [0, 2, 3]
+    assert [(r.client, r.malformed) for r in outcome.replies.rejections] == [
+        (1, malformed),
+        (4, malformed),
+    ]
+    assert reason in outcome.replies.rejections[0].reason
+    assert (outcome.skipped, outcome.tolerated) == (None, 0 if malformed else 1)

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from fedrobust.core.runtime.shadowing import require_our_packages
+
 __version__ = "0.3.0"
 
 # Loaded on first use, so that importing the package does not load torch.
@@ -36,7 +38,10 @@ __all__ = list(_EXPORTS)
 def __getattr__(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+    if not _EXPORTS[name].startswith(("fedrobust.core", "fedrobust.reporting")):
+        require_our_packages()
+    globals()[name] = found = getattr(import_module(_EXPORTS[name]), name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -32,11 +32,11 @@ class Defence:
                 aggregate = aggregate._replace(weights=aggregate.weights.to(mixing) @ mixing)
         return aggregate
 
-    def combine_buffers(self, changes: Tensor) -> Tensor:
+    def combine_buffers(self, changes: Tensor, context: Context) -> Tensor:
         """Pre-aggregators never see buffers, so a mean that relies on them would be unguarded."""
         if self.pre_aggregators:
             return coordinate_median(changes)
-        return self.rule.combine_buffers(changes)
+        return self.rule.combine_buffers(changes, context)
 
     def after_screening(self, malformed: int) -> Self:
         rule = self.rule.after_screening(malformed)

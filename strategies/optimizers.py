@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from fedrobust.core.config.settings import Component
-from fedrobust.core.config.values import NonNegative, Positive
+from fedrobust.core.config.values import FitsFloat32, NonNegative, Positive
 
 
 class Stepped(NamedTuple):
@@ -32,7 +32,9 @@ class Sgd(ServerOptimizer):
     """v = momentum v + aggregate; subtract lr times the plain step along v."""
 
     name = "sgd"
-    lr: Positive = Field(default=1.0, description="multiple of the plain step")
+    lr: Annotated[Positive, FitsFloat32] = Field(
+        default=1.0, description="multiple of the plain step"
+    )
     momentum: NonNegative = Field(default=0.0, lt=1, description="share of v kept each round")
 
     def __call__(
@@ -51,7 +53,9 @@ class Adam(ServerOptimizer):
     """
 
     name = "adam"
-    lr: Positive = Field(default=0.001, description="about the largest move of a weight a round")
+    lr: Annotated[Positive, FitsFloat32] = Field(
+        default=0.001, description="about the largest move of a weight a round"
+    )
     beta1: NonNegative = Field(default=0.9, lt=1, description="decay of the running mean")
     beta2: NonNegative = Field(default=0.999, lt=1, description="decay of the running square")
     epsilon: Positive = Field(default=1e-8, description="added to the root of the running square")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedrobust.core.exchange import Replies
 from fedrobust.core.models.layout import Layout
-from fedrobust.core.runtime.seeds import stream
+from fedrobust.core.runtime.seeds import seeded_if, stream
 from strategies.defence import Defence
 from strategies.optimizers import ServerOptimizer
 from strategies.rules import Context, Rule
@@ -50,10 +50,11 @@ class Outcome(NamedTuple):
     aggregate: Tensor | None = None
     tolerated: int = 0
 
-    def failure(self) -> str:
+    def failure(self, rounds: int) -> str:
         reasons = dict.fromkeys(rejection.reason for rejection in self.replies.rejections)
         because = f" (replies: {'; '.join(list(reasons)[:3])})" if reasons else ""
-        return f"{MAX_SKIPPED_IN_A_ROW} rounds in a row were skipped: {self.skipped}{because}"
+        skipped = f"{rounds} rounds in a row were" if rounds > 1 else "the only round was"
+        return f"{skipped} skipped: {self.skipped}{because}"
 
 
 class Memory(NamedTuple):
@@ -67,7 +68,9 @@ class TensorStrategy:
     def __init__(self, defence: Defence, optimizer: ServerOptimizer, seed: int) -> None:
         self.defence, self.optimizer, self.seed = defence, optimizer, seed
         self._memory = Memory({}, {})
-        self._skipped_in_a_row = 0
+        parts = (defence.rule, *defence.pre_aggregators, optimizer)
+        self._has_own_code = not all(part.is_built_in for part in parts)
+        self.skipped_in_a_row = 0
 
     @property
     def rule(self) -> Rule:
@@ -89,7 +92,7 @@ class TensorStrategy:
     def step(self, facts: RoundFacts, replies: Replies) -> Outcome:
         """Screen, aggregate, and move the weights."""
         outcome, self._memory = self._attempt(facts, replies)
-        self._skipped_in_a_row = self._skipped_in_a_row + 1 if outcome.skipped else 0
+        self.skipped_in_a_row = self.skipped_in_a_row + 1 if outcome.skipped else 0
         return outcome
 
     def preview(self, facts: RoundFacts, replies: Replies) -> Tensor | None:
@@ -112,10 +115,12 @@ class TensorStrategy:
         parameters, updates = weights, replies.updates
         if facts.layout.buffers:
             parameters, updates = weights[:count], updates[:, :count]
-        vector, trust, history = defence(updates, self._context(facts, replies))
-        stepped, state = self.optimizer(parameters, vector, facts.step_size, self._memory.optimizer)
+        context, state = self._context(facts, replies), self._memory.optimizer
+        with seeded_if(self._has_own_code, self.seed, "defence", facts.round, 0, weights.device):
+            vector, trust, history = defence(updates, context)
+            stepped, state = self.optimizer(parameters, vector, facts.step_size, state)
         if facts.layout.buffers:
-            buffers = weights[count:] - defence.combine_buffers(replies.updates[:, count:])
+            buffers = weights[count:] - defence.combine_buffers(replies.updates[:, count:], context)
             stepped = torch.cat([stepped, buffers])
         # Adam's step stays finite when its running square overflows, and is zero ever after.
         if not all(map(all_finite, (stepped, *state.values()))):
@@ -144,10 +149,10 @@ class TensorStrategy:
 
     @property
     def stuck(self) -> bool:
-        return self._skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW
+        return self.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW
 
     def state_dict(self) -> dict[str, Tensor]:
-        state = {"skipped_in_a_row": torch.tensor(self._skipped_in_a_row)}
+        state = {"skipped_in_a_row": torch.tensor(self.skipped_in_a_row)}
         for name, part in self._memory._asdict().items():
             state |= {f"{name}.{key}": value for key, value in part.items()}
         return state
@@ -156,5 +161,5 @@ class TensorStrategy:
         def part(prefix: str) -> dict[str, Tensor]:
             return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
-        self._skipped_in_a_row = int(state["skipped_in_a_row"])
+        self.skipped_in_a_row = int(state["skipped_in_a_row"])
         self._memory = Memory(*(part(f"{name}.") for name in Memory._fields))

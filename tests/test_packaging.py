@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import fedrobust
 from fedrobust.cli import app
 from fedrobust.engines.flower import availability
 
@@ -61,3 +62,18 @@ def test_a_command_that_loads_torchvision_ends_quietly():
     Path("m.yaml").write_text("{data: digits, model: 'net.py:net'}")
     ended = subprocess.run(command, capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("name", ["clients", "strategies"])
+def test_a_users_file_with_the_name_of_our_package_is_named(name):
+    Path(f"{name}.py").write_text("import fedrobust")
+    Path("script.py").write_text("import fedrobust\nfedrobust.run('quickstart')")
+    fault = f"{name}.py: has the name of fedrobust's own package"
+    for command in (["script.py"], ["-m", "fedrobust", "run", "quickstart"]):
+        assert (
+            fault
+            in subprocess.run([sys.executable, *command], capture_output=True, text=True).stderr
+        )
+    Path("mine.py").write_text(f"from {name} import rule")
+    with pytest.raises(fedrobust.InputError, match=fault):
+        fedrobust.run({"data": "digits", "strategy": {"aggregator": "mine.py:rule"}})

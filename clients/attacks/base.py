@@ -31,3 +31,6 @@ class Attack(Component):
 
     def attackers(self, client_count: int) -> list[int]:
         return sorted(self.clients or range(client_count - self.size, client_count))
+
+    def require(self, client_count: int, cohort_size: int) -> None:
+        """Raise an `InputError` if it would be no attack among these clients."""

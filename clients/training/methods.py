@@ -12,7 +12,15 @@ from clients.training.cohort import Cohort
 from clients.training.minibatches import Minibatch, gather
 from clients.training.schedules import Constant, Schedule
 from fedrobust.core.config.settings import Component
-from fedrobust.core.config.values import Count, NonNegative, OneOrMany, OrNone, Positive, or_words
+from fedrobust.core.config.values import (
+    Count,
+    FitsFloat32,
+    NonNegative,
+    OneOrMany,
+    OrNone,
+    Positive,
+    or_words,
+)
 from fedrobust.core.evasion import Evasion, GradientEvasion
 from fedrobust.core.numerics.blocks import allocate
 from fedrobust.core.numerics.constants import constant
@@ -28,7 +36,7 @@ class Training(Component):
     sends_momentum: ClassVar[bool] = False
 
     batch_size: BatchSize = Field(default=32, description="samples a step, or `full`")
-    lr: Positive = Field(default=0.01, description="learning rate")
+    lr: Annotated[Positive, FitsFloat32] = Field(default=0.01, description="learning rate")
     weight_decay: NonNegative = Field(default=0.0, description="L2 penalty, on biases too")
     schedule: Schedule = Field(default=Constant(), description="how lr changes over the rounds")
     augment: Annotated[tuple[Augmentation, ...], OneOrMany] = Field(

@@ -12,6 +12,7 @@ from torch import Tensor
 from fedrobust.core.exchange import Replies
 from fedrobust.core.models.layout import Layout
 from fedrobust.core.runtime.errors import InputError
+from fedrobust.core.runtime.seeds import seeded_if
 from strategies.named_defence import read_rule
 from strategies.rules import Aggregate, CenteredClipping, Context, FedAvg, Mean, Rule, capped_sizes
 from strategies.screening import all_finite, finite_only
@@ -59,7 +60,8 @@ def aggregate(
         if shortfall := rule.shortfall_among(clients):
             raise InputError(shortfall)
         counts = _sizes(sizes, count, clients)
-        return rule(rows, Context(clients, layout, sizes=counts, public_update=own, seed=seed))
+        with seeded_if(not rule.is_built_in, seed, "defence", device=rows.device):
+            return rule(rows, Context(clients, layout, sizes=counts, public_update=own, seed=seed))
 
     everyone = list(range(count))
     result = run(rule, matrix, everyone) if type(rule) in WEIGHTED_SUMS else None

@@ -11,6 +11,7 @@ from fedrobust.core.runtime.tuning import tuned
 from fedrobust.deployment.coordinator import Coordinator
 from fedrobust.federation.experiment import Experiment
 from fedrobust.metrics.scores import Classifier, attack_subset, robust_accuracy
+from fedrobust.storage.identity import other_code, other_data
 from fedrobust.storage.result import Result
 
 Run = str | os.PathLike[str] | Result
@@ -47,13 +48,16 @@ def evaluations(
     if samples is not None and samples < 1:
         raise InputError(f"samples: expected 1 or more, got {samples}")
     planned = _planned(target, attacks, epsilons)
+    model = Classifier(*target.network(device))
     experiment = _experiment(target, device)
-    if experiment.inputs["data_checksum"] != target.summary["inputs"]["data_checksum"]:
+    recorded, inputs = target.summary["inputs"], experiment.inputs
+    if other_data(recorded, inputs):
         raise InputError(f"{target.folder}: its data has changed since the run")
+    if cause := other_code(recorded, inputs, [k for k in inputs["code"] if "evaluation." in k]):
+        raise InputError(f"{target.folder}: holds a run {cause}")
     bounds = experiment.checked_bounds()
     for _, attack in planned:
         attack.require(experiment.dataset.shape, len(experiment.classes), bounds)
-    model = Classifier(*target.network(device))
     surrogate = None if source is None else _surrogate(_opened(source), target, device)
     test = attack_subset(experiment.dataset.test, samples)
 

@@ -18,7 +18,8 @@ from fedrobust.federation.experiment import Experiment
 from fedrobust.federation.progress import Progress, visible_progress
 from fedrobust.federation.tensorboard_log import mirrored, require_tensorboard
 from fedrobust.manifest.loading import Draft, Source, read_draft
-from fedrobust.storage.placement import DIGEST_LENGTH, RunKey, stored_runs
+from fedrobust.storage.identity import DIGEST_LENGTH
+from fedrobust.storage.placement import place
 from fedrobust.storage.result import Result
 from fedrobust.storage.run_folder import RunFolder
 from fedrobust.sweeps.driver import SweepResult, run_sweep
@@ -121,7 +122,7 @@ def _run_single(draft: Draft, out: Out, means: _Means, tensorboard: bool, visibl
         raise InputError(f"{draft.name}: a Ray address spreads a sweep, and this has none")
     experiment = Experiment(draft.single(), means.device, draft.name)
     folder = RunFolder(_default_folder(experiment) if out is None else out)
-    if (finished := folder.holds_finished(experiment)) and visible:
+    if (finished := folder.holds_finished(experiment.identity)) and visible:
         print("This run has ended already. To repeat it, give another output folder.")
     shown = (visible_progress if visible and not finished else Progress)(experiment.manifest.rounds)
     with mirrored(shown, folder) if tensorboard else shown as progress:
@@ -132,8 +133,6 @@ def _run_single(draft: Draft, out: Out, means: _Means, tensorboard: bool, visibl
 
 def _default_folder(experiment: Experiment) -> Path:
     """The same settings and data find their folder again, and any others get a new one."""
-    key, stem = RunKey.of(experiment.manifest, experiment.inputs), Path(experiment.source).stem
-    if (named := DEFAULT_PARENT / f"{stem}-{key.digest}").exists():
-        return named
-    namesakes = DEFAULT_PARENT.glob(f"{glob.escape(stem)}-{'?' * DIGEST_LENGTH}")
-    return stored_runs(namesakes).get(key, named)
+    stem = Path(experiment.source).stem
+    namesakes = f"{glob.escape(stem)}-{'?' * DIGEST_LENGTH}*/"
+    return place([experiment.identity], [stem], DEFAULT_PARENT, namesakes, continuing=False)[0]

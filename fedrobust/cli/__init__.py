@@ -159,9 +159,10 @@ def list_components(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print tables.")] = False,
 ) -> None:
     """Show the components that a manifest can name, with their options."""
-    from fedrobust.cli.listing import component_list, component_tables
+    with exit_status():
+        from fedrobust.cli.listing import component_list, component_tables
 
-    typer.echo(component_tables() if markdown else component_list())
+        typer.echo(component_tables() if markdown else component_list())
 
 
 @app.command()
@@ -174,9 +175,10 @@ def experiments() -> None:
 @app.command()
 def schema() -> None:
     """Print the manifest's JSON Schema, for editors."""
-    from fedrobust.manifest.json_schema import manifest_schema
+    with exit_status():
+        from fedrobust.manifest.json_schema import manifest_schema
 
-    typer.echo(json.dumps(manifest_schema(), indent=2))
+        typer.echo(json.dumps(manifest_schema(), indent=2))
 
 
 def launch() -> None:

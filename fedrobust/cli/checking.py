@@ -8,7 +8,6 @@ from fedrobust.core.runtime.capacity import in_units
 from fedrobust.federation.experiment import Experiment
 from fedrobust.federation.memory import memory_needs
 from fedrobust.manifest.loading import Source, read_draft
-from fedrobust.storage.run_folder import manifest_text
 from fedrobust.sweeps.plan import plan_sweep
 
 MAX_CLIENTS_SHOWN = 20
@@ -52,4 +51,4 @@ def _settings_and_split(experiment: Experiment, runs: list[str]) -> str:
         f"{experiment.network.layout.parameter_count} parameters; {runs[0]}",
         *runs[1:],
     ]
-    return manifest_text(experiment.manifest) + "".join(f"\n# {note}" for note in notes)
+    return experiment.manifest.text() + "".join(f"\n# {note}" for note in notes)

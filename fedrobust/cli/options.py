@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from fedrobust.core.runtime.errors import InputError, RunError
+from fedrobust.core.runtime.shadowing import require_our_packages
 
 ManifestPath = Annotated[Path, typer.Argument(help="A YAML file, or a shipped manifest's name.")]
 Assignments = Annotated[
@@ -23,6 +24,7 @@ def exit_status() -> Iterator[None]:
     """A scheduler's SIGTERM counts as Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        require_our_packages()
         yield
     except (InputError, RunError) as error:
         typer.echo(f"error: {error}", err=True)

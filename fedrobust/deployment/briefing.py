@@ -26,7 +26,7 @@ class Briefing(NamedTuple):
         manifest = self.manifest
         if not isinstance(manifest.attack, DataAttack):
             manifest = manifest.model_copy(update={"attack": None})
-        short = {name: Path(name).name for name in manifest.references()}
+        short = {name: Path(name).name for name in manifest.references().values()}
         settings = _renamed(_for_sites(manifest.resolved()), short)
         fields = self._asdict() | {"manifest": settings, "protocol": PROTOCOL}
         return json.dumps(fields).encode()

@@ -94,7 +94,7 @@ class Coordinator(Experiment):
         )
 
     def run(self, link: Link, folder: RunFolder, progress: Progress) -> None:
-        if not folder.holds_finished(self):
+        if not folder.holds_finished(self.identity):
             self._roster = Roster(link, self.manifest)
             self._roster.gather(self._enough)
             run_rounds(self, self, folder, progress)

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def serve(
     coordinator: Coordinator, address: str, keys: Keys | None, folder: RunFolder, progress: Progress
 ) -> Result:
-    if not folder.holds_finished(coordinator):
+    if not folder.holds_finished(coordinator.identity):
         link = GrpcLink(address, keys, coordinator.terms)
         with link.listening():
             log.info("listening on %s for %d sites", link.address, coordinator.terms.sites)

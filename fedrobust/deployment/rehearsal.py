@@ -12,7 +12,6 @@ from fedrobust.core.runtime.errors import InputError
 from fedrobust.deployment.names import site_name
 from fedrobust.manifest.building import split_data
 from fedrobust.manifest.schema import Manifest
-from fedrobust.storage.run_folder import manifest_text
 from fedrobust.storage.writing import replace_file, taken
 
 
@@ -34,7 +33,7 @@ def write_split(manifest: Manifest, source: str, folder: Path) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         for name, parts in files.items():
             replace_file(folder / name, _npz(parts, data.classes))
-        text = manifest_text(manifest.model_copy(update={"data": described}))
+        text = manifest.model_copy(update={"data": described}).text()
         replace_file(paths[0], text.encode())
     except OSError as error:
         raise InputError(f"{error.filename or folder}: {error.strerror}") from None

@@ -11,14 +11,18 @@ from fedrobust.federation.loop import run_rounds
 from fedrobust.federation.progress import Progress
 from fedrobust.federation.tensorboard_log import mirrored
 from fedrobust.manifest.loading import load_manifest
+from fedrobust.storage.identity import other_inputs
 from fedrobust.storage.run_folder import RunFolder
 
 Play = Callable[[Experiment, RunFolder, Progress], None]
 
 
 class Job(NamedTuple):
+    """`inputs` are the data and code that it was planned with."""
+
     name: str
     settings: dict[str, Any]
+    inputs: dict[str, Any]
     folder: Path
     tensorboard: bool = False
 
@@ -36,6 +40,8 @@ def carry_out(job: Job, device: str, play: Play = play_in_process) -> str | None
     """The reason if it failed: whatever goes wrong in one run must not stop the others."""
     try:
         experiment = Experiment(load_manifest(job.settings), device, job.name)
+        if cause := other_inputs(job.inputs, experiment.inputs):
+            raise RunError(f"its files have changed: it was planned as a run {cause}")
         folder, silent = RunFolder(job.folder), Progress(experiment.manifest.rounds)
         with mirrored(silent, folder) if job.tensorboard else silent as progress:
             play(experiment, folder, progress)

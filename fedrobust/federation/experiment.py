@@ -12,14 +12,21 @@ from clients.adversarial import AdversarialTrainingClient
 from clients.attacks.data import DataAttack, Victim
 from clients.honest import ClientSetup, HonestClient
 from clients.label_flipping import LabelFlippingClient
-from fedrobust.core.config.user_code import code_checksum
 from fedrobust.core.data.samples import Samples
 from fedrobust.core.evasion import GradientEvasion
 from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds
 from fedrobust.core.runtime.errors import InputError, blaming
-from fedrobust.manifest.building import Dealt, build_network, find_device, split_data
+from fedrobust.core.runtime.seeds import seeded_if
+from fedrobust.manifest.building import Dealt, build_network, class_counts, find_device, split_data
 from fedrobust.manifest.schema import Manifest
 from fedrobust.metrics.scores import Classifier, attack_subset, clean_scores, robust_accuracy
+from fedrobust.storage.identity import (
+    Identity,
+    code_inputs,
+    data_inputs,
+    model_inputs,
+    split_inputs,
+)
 from strategies.rules.base import PublicSet
 
 MAX_PRODUCTS_FOR_ONE_THREAD = 20_000_000
@@ -42,6 +49,7 @@ class Experiment:
         self.network = build_network(
             manifest, dataset.shape, len(self.classes), self.device, source
         )
+        self._code = code_inputs(manifest) | model_inputs(manifest, self.network.module)
         self.dataset = dataset.to(self.device)
         self.public = self.dataset.train[self._public_indices]
         self.bounds = self.checked_bounds() if manifest.perturbs_inputs else PIXEL_BOUNDS
@@ -50,6 +58,9 @@ class Experiment:
                 evasion.require(dataset.shape, len(self.classes), self.bounds)
         with blaming(source):
             manifest.rule.require(PublicSet(self.network, self.public))
+        if manifest.attack and manifest.attackers:
+            with blaming(source, "attack"):
+                manifest.attack.require(manifest.clients.count, manifest.clients.cohort_size)
         self.attack_goal = self._attack_goal()
         self._client_class = manifest.clients.client_class
         self.clients = self._clients()
@@ -82,16 +93,14 @@ class Experiment:
             for label, attack in settings.attacks.items()
         }
 
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.manifest, self.inputs)
+
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """What a run depends on besides its settings."""
-        data = self._data
-        return {
-            "shape": list(data.shape),
-            "classes": list(data.classes),
-            "data_checksum": data.checksum,
-            "code_checksums": [code_checksum(name) for name in self.manifest.references()],
-        }
+        return data_inputs(self._data) | split_inputs(self.split, self.class_counts()) | self._code
 
     @property
     def prefers_one_thread(self) -> bool:
@@ -129,17 +138,14 @@ class Experiment:
         return bounds
 
     def class_counts(self) -> np.ndarray:
-        """Training samples by client and class."""
-        labels = self.dataset.train.labels.cpu().numpy()
-        return np.array(
-            [np.bincount(labels[own], minlength=len(self.classes)) for own in self.split]
-        )
+        return class_counts(self.dataset, self.split)
 
     def _attack_goal(self) -> Samples | None:
         if not isinstance(self.manifest.attack, DataAttack):
             return None
         victim = Victim(self.classes, partial(self.network.logits, self.network.initial_weights))
-        with blaming(self.source, "attack"):
+        own = not self.manifest.attack.is_built_in
+        with blaming(self.source, "attack"), seeded_if(own, self.manifest.seed, "attack goal"):
             return self.manifest.attack.goal(self.dataset.test, victim)
 
     @cached_property

@@ -22,10 +22,14 @@ def run_rounds(
     experiment: Experiment, engine: Engine, folder: RunFolder, progress: Progress
 ) -> None:
     """Run the experiment into `folder`, from its checkpoint if it has one."""
-    if folder.holds_finished(experiment):
+    if folder.holds_finished(experiment.identity):
         return
     require_memory(experiment)
-    with folder.writing(experiment) as checkpoint, tuned(experiment.prefers_one_thread):
+    facts = {"class_counts": experiment.class_counts().tolist(), "device": str(experiment.device)}
+    with (
+        folder.writing(experiment.identity, facts) as checkpoint,
+        tuned(experiment.prefers_one_thread),
+    ):
         server = Server(experiment)
         if checkpoint:
             server.load_state_dict(checkpoint)
@@ -49,19 +53,22 @@ def _play(
         if server.client_weights:
             folder.add_trust(server.round, server.client_weights)
 
-        row, stuck = None, server.strategy.stuck
+        row, skipped = None, server.strategy.skipped_in_a_row
+        stuck = server.strategy.stuck or skipped == rounds
         if server.round % every == 0 or server.round == rounds or stuck:
             folder.add_metrics(row := server.evaluate())
         progress.update(server.round, row)
         if row and not math.isfinite(row["loss"]):
             return "diverged", "the test loss is not finite"
         if stuck:
-            return "diverged" if outcome.overflowed else "failed", outcome.failure()
+            return "diverged" if outcome.overflowed else "failed", outcome.failure(skipped)
 
         if (now := time.monotonic()) >= save_at and not outcome.skipped and server.round < rounds:
             _save(server, folder, "running")
             cost = time.monotonic() - now
             save_at = now + max(CHECKPOINT_SECONDS, cost / MAX_CHECKPOINT_SHARE)
+    if server.strategy.skipped_in_a_row == rounds:
+        return "failed", "every round was skipped"
     return "completed", None
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from rich import progress as bars
 
+from fedrobust.storage.format_1 import attackers_of
 from fedrobust.storage.result import Result
 
 Row = Mapping[str, Any]
@@ -83,16 +84,17 @@ def visible_progress(rounds: int) -> Progress:
 
 
 def closing_summary(result: Result) -> str:
-    manifest, summary = result.manifest, result.summary
-    attackers, success = manifest.attackers, summary["attack_success"]
-    defence = (*manifest.strategy.pre_aggregators, manifest.rule)
-    shared = manifest.strategy.shared_examples
-    examples = f" with {shared.name} examples" if shared else ""
-    attack = "no attack"
-    if manifest.attack and attackers:
-        attack = f"{manifest.attack.name} by {len(attackers)} of {manifest.clients.count} clients"
+    settings, summary = result.settings, result.summary
+    attackers, success = attackers_of(summary, settings), summary["attack_success"]
+    strategy, attack = settings["strategy"], "no attack"
+    defence = [part["name"] for part in (*strategy["pre_aggregators"], strategy["aggregator"])]
+    shared = strategy["shared_examples"]
+    examples = f" with {shared['name']} examples" if shared else ""
+    if attackers:
+        count = settings["clients"]["count"]
+        attack = f"{settings['attack']['name']} by {len(attackers)} of {count} clients"
     lines = {
-        "run": f"{' then '.join(part.name for part in defence)}{examples}, under {attack}",
+        "run": f"{' then '.join(defence)}{examples}, under {attack}",
         "status": f"{result.status}, {result.rounds_completed} rounds in {result.seconds:.1f} s",
         "cause": summary["error"],
         "accuracy": f"{result.accuracy:.4f} (best {result.best_accuracy:.4f})",

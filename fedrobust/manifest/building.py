@@ -1,29 +1,32 @@
 """The parts of an experiment that also serve alone: its split, its network and its device."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from fedrobust.core.data.files import UserData
 from fedrobust.core.data.public_set import take_public_set
+from fedrobust.core.data.samples import Dataset
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.models.layers import Normalize
 from fedrobust.core.runtime.errors import InputError, blaming
-from fedrobust.core.runtime.seeds import stream, torch_seeded_from
+from fedrobust.core.runtime.seeds import seeded_globals, seeded_if, stream
 from fedrobust.manifest.data import Normalization
 from fedrobust.manifest.schema import Manifest
 
-CPU = torch.device("cpu")
 Dealt = tuple[UserData, list[np.ndarray], np.ndarray]
 
 
 def split_data(manifest: Manifest, source: str) -> Dealt:
     """The data, each client's sample indices, and those of the server's public set."""
     data, count = manifest.data, manifest.clients.count
-    with blaming(source, "data.path" if data.path else "data.name"):
+    own_set, own_split = (part and not part.is_built_in for part in (data.name, data.partition))
+    with blaming(source, "data.path" if data.path else "data.name"), seeded_if(own_set, 0, "data"):
         loaded = data.load()
     dataset, labels = loaded.dataset, loaded.dataset.train.labels.numpy()
     if data.dealing:
-        with blaming(source, "data.partition"):
+        with blaming(source, "data.partition"), seeded_if(own_split, manifest.seed, "dealing"):
             split = data.dealing.split(labels, len(dataset.classes), count, manifest.seed)
     elif count == len(loaded.client_names):
         split = [np.flatnonzero(loaded.owners == client) for client in range(count)]
@@ -39,12 +42,18 @@ def split_data(manifest: Manifest, source: str) -> Dealt:
     return loaded, split, public
 
 
+def class_counts(data: Dataset, split: Sequence[np.ndarray]) -> np.ndarray:
+    """Training samples by client and class."""
+    labels = data.train.labels.cpu().numpy()
+    return np.array([np.bincount(labels[own], minlength=len(data.classes)) for own in split])
+
+
 def build_network(
     manifest: Manifest, shape: tuple[int, ...], classes: int, device: torch.device, source: str
 ) -> Network:
     with blaming(source, "data.normalize"):
         normalize = _normalize(manifest.data.normalize, shape)
-    with blaming(source, "model"), torch_seeded_from(stream(manifest.seed, "weights"), CPU):
+    with blaming(source, "model"), seeded_globals(stream(manifest.seed, "weights")):
         module = manifest.model.build(shape, classes)
     return Network(module.to(device), shape, normalize)
 

@@ -8,7 +8,15 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ModelWrapValidatorHandler, StrictInt, field_validator, model_validator
 
 from fedrobust.core.config.settings import SettingError, Settings, plain
-from fedrobust.core.config.values import Count, Number, OneOrMany, OrNone, Positive, Whole
+from fedrobust.core.config.values import (
+    Count,
+    FitsFloat32,
+    Number,
+    OneOrMany,
+    OrNone,
+    Positive,
+    Whole,
+)
 from fedrobust.core.data.cache import load_once
 from fedrobust.core.data.files import UserData, load_user_data
 from fedrobust.core.data.files.assembly import MAX_CLASSES, meaning
@@ -16,9 +24,11 @@ from fedrobust.core.data.named import NamedData
 from fedrobust.core.data.partitions import Iid, Partition
 from fedrobust.core.runtime.errors import InputError
 
+Float32 = Annotated[Number, FitsFloat32]
+
 
 class Normalization(Settings):
-    mean: Annotated[tuple[Number, ...], OneOrMany]
+    mean: Annotated[tuple[Float32, ...], OneOrMany]
     std: Annotated[tuple[Positive, ...], OneOrMany]
 
 
@@ -32,7 +42,7 @@ class DataSettings(Settings):
     shape: Annotated[tuple[Count, ...], OneOrMany] | None = None
     classes: tuple[StrictInt | str, ...] | None = None
     normalize: Annotated[Normalization | None, OrNone] = None
-    bounds: tuple[Number, Number] | None = None
+    bounds: tuple[Float32, Float32] | None = None
     partition: Partition | None = None
     validation: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
     public_size: Whole | None = None
@@ -104,7 +114,7 @@ class DataSettings(Settings):
     def source(self) -> Hashable:
         """Settings with the same source load the same samples."""
         reading = (self.label, self.client, self.ignore, self.image_size, self.shape, self.classes)
-        return (self.name and self.name.name, self.path, *reading, self.validation)
+        return (repr(self.name), self.name and self.name.name, self.path, *reading, self.validation)
 
     def load(self) -> UserData:
         return load_once(self.source, self._with_validation)

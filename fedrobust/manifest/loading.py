@@ -80,6 +80,10 @@ def load_manifest(source: Source, overrides: Overrides = None) -> Manifest:
     return read_draft(source, overrides).single()
 
 
+def stored_manifest(settings: Mapping[str, Any], folder: Path) -> Manifest:
+    return Draft(str(folder), folder, settings, {}, None).single()
+
+
 def _with_axis(section: Any, axis: str, values: Any) -> dict[str, Any]:
     """A list of names picks among an axis's named variants, and `none` removes the axis."""
     axes = dict(section) if isinstance(section, Mapping) else {}

@@ -1,9 +1,9 @@
 """The keys of a manifest, and the checks that span several of them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Self
 
+import yaml
 from pydantic import Field, field_validator, model_validator
 
 from clients.attacks.base import Attack
@@ -12,7 +12,7 @@ from clients.training.augmentation import Augmentation
 from clients.training.methods import Momentum, Training
 from clients.training.schedules import Schedule
 from fedrobust.core.config.settings import Component, SettingError, Settings
-from fedrobust.core.config.user_code import load_reference
+from fedrobust.core.config.user_code import load_reference, permitted, short_name
 from fedrobust.core.config.values import Count, OneOrMany, OrNone, Positive, Whole, read_none
 from fedrobust.core.data.named import NamedData
 from fedrobust.core.data.partitions import Partition
@@ -59,7 +59,10 @@ class ClientSettings(Settings):
         found = load_reference(reference) if reference else HonestClient
         if not (isinstance(found, type) and issubclass(found, HonestClient)):
             raise ValueError(f"expected a subclass of fedrobust.HonestClient, got {found!r}")
-        return reference
+        return reference and permitted(reference)
+
+    def references(self) -> dict[str, str]:
+        return super().references() | ({"subclass": self.subclass} if self.subclass else {})
 
     @model_validator(mode="after")
     def _enough_clients(self) -> Self:
@@ -141,12 +144,6 @@ class Manifest(Settings):
         crafts = isinstance(self.strategy.shared_examples, Perturbed)
         return bool(crafts or self.evaluation.attacks or self.clients.training.adversarial)
 
-    def references(self) -> list[str]:
-        """The user's own code that this manifest names."""
-        settings = _dotted(self.resolved())
-        names = [value for key, value in settings.items() if key.endswith((".name", ".subclass"))]
-        return [name for name in names if name and ":" in name]
-
     @model_validator(mode="after")
     def _public_set_is_stated(self) -> Self:
         unstated = self.data.public_size is None and self.data.public_per_class is None
@@ -194,12 +191,22 @@ class Manifest(Settings):
             raise SettingError("data.public_size", f"{rule.name} needs a public set")
         return self
 
-    def resolved(self) -> dict[str, Any]:
-        settings = super().resolved()
-        settings["strategy"]["aggregator"] = self.rule.resolved()
-        if self.attack is not None:
-            settings["attack"]["count"] = self.attack.size
-        return settings
+    def derived(self) -> dict[str, Any]:
+        """The values, by dotted key, of the unstated settings that follow from others."""
+        derived: dict[str, Any] = {}
+        if self.strategy.aggregator.f != (f := self.rule.f):
+            derived["strategy.aggregator.f"] = f
+        if self.attack is not None and self.attack.count is None:
+            derived["attack.count"] = self.attack.size
+        return derived
+
+    def text(self) -> str:
+        """As YAML. What is derived stays unstated, so that it follows a later change."""
+        settings, notes = self.resolved(), self.derived()
+        if self.data.client and not (self.data.shape and self.data.classes):
+            notes["clients.count"] = settings["clients"].pop("count")
+        text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+        return text + "".join(f"# {key} follows as {value}\n" for key, value in notes.items())
 
     def identity(self) -> dict[str, Any]:
         """The settings, by dotted key, that a run folder must share to hold this run.
@@ -207,14 +214,14 @@ class Manifest(Settings):
         A run may be continued for more rounds, unless its schedule depends on their number.
         Its files are known by checksum, not by path, and its deployment settings may change.
         """
-        settings = _dotted({**self.resolved(), "deployment": {}})
+        settings = _dotted({**self.resolved(), "deployment": {}}) | self.derived()
         del settings["data.path"]
         for optional in ("shape", "classes"):
             if getattr(self.data, optional) is None:
                 del settings[f"data.{optional}"]
         if not self.clients.training.schedule.depends_on_rounds:
             del settings["rounds"]
-        files = {name: Path(name).name for name in self.references()}
+        files = {name: short_name(name) for name in self.references().values()}
         return {key: files.get(value, value) for key, value in settings.items()}
 
 

@@ -4,12 +4,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from fedrobust.core.runtime.errors import InputError
-from fedrobust.storage.run_files import MANIFEST, RunFiles
-
-FINISHED = ("completed", "diverged")
+from fedrobust.storage.format_1 import attackers_of
+from fedrobust.storage.run_files import FINISHED, MANIFEST, METRICS, RunFiles
 
 
 def lookup(tree: Any, *path: str) -> Any:
@@ -38,21 +35,23 @@ class Run:
         return self.status in FINISHED
 
     @property
+    def stopped(self) -> bool:
+        return self.status in ("running", "interrupted")
+
+    @property
     def diverged(self) -> bool:
         return self.status == "diverged"
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """Empty if the run has not started."""
-        path = self.files.path / MANIFEST
-        if not self.summary or (self.status != "completed" and not path.exists()):
+        """With the derived values filled in. Empty if the run has not started."""
+        has_settings = "settings" in self.summary or (self.files.path / MANIFEST).exists()
+        if not self.summary or (self.status != "completed" and not has_settings):
             return {}
-        try:
-            settings = yaml.load(path.read_bytes(), yaml.CSafeLoader)
-        except (OSError, yaml.YAMLError) as error:
-            raise InputError(f"{path}: cannot be read ({error})") from None
-        if not isinstance(settings, dict):
-            raise InputError(f"{path}: is not the manifest of a fedrobust run")
+        settings = self.files.settings(self.summary)
+        for key, value in self.summary.get("derived", {}).items():
+            *path, last = key.split(".")
+            lookup(settings, *path)[last] = value
         return settings
 
     def setting(self, key: str) -> Any:
@@ -60,14 +59,7 @@ class Run:
 
     @cached_property
     def attackers(self) -> list[int]:
-        if (recorded := self.summary.get("attackers")) is not None:
-            return recorded
-        attack, clients = self.setting("attack"), self.setting("clients.count")
-        if not attack:
-            return []
-        if attack["clients"] is not None:
-            return sorted(attack["clients"])
-        return list(range(clients - (1 if attack["count"] is None else attack["count"]), clients))
+        return attackers_of(self.summary, self.settings)
 
     @property
     def classes(self) -> list[str]:
@@ -76,6 +68,8 @@ class Run:
     def rows(self, name: str) -> list[dict[str, Any]]:
         """Not kept: the logs of a large sweep would not fit in memory."""
         try:
+            if name == METRICS and self.settings:
+                return self.files.metrics({**self.summary, "settings": self.settings})
             return self.files.rows(name) if self.summary else []
         except (InputError, OSError) as fault:
             self.faults.add(str(fault))

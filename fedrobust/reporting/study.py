@@ -89,8 +89,13 @@ def _sweep(path: Path, index: dict[str, Any]) -> Study:
         if unknown := values.items() - known:
             raise ValueError(f"no axis has {min(unknown)}")
         entries.append(Entry(values, runs[row["folder"]]))
-    if not any(axis.sets("rounds") for axis in axes):
-        _await_continuation(list(runs.values()))
+    planned = {row["folder"]: row.get("rounds") for row in index["runs"]}
+    if not any(axis.sets("rounds") for axis in axes) and any(r.stopped for r in runs.values()):
+        # Format 1 did not record a cell's length. In a stopped sweep, all are taken to be alike.
+        furthest = max(run.rounds_completed for run in runs.values())
+        planned = {folder: rounds or furthest for folder, rounds in planned.items()}
+    for folder, run in runs.items():
+        _hold_to_length(run, planned[folder] or run.rounds_completed)
     published = [
         Published(dict(row["values"]), {key: float(value) for key, value in row["scores"].items()})
         for row in index.get("published", [])
@@ -98,12 +103,13 @@ def _sweep(path: Path, index: dict[str, Any]) -> Study:
     return Study(path, str(index["name"]), axes, entries, published)
 
 
-def _await_continuation(runs: list[Run]) -> None:
+def _hold_to_length(run: Run, rounds: int) -> None:
     """After `rounds` was raised, a run that completed the old number has more to do."""
-    furthest = max(run.rounds_completed for run in runs)
-    for run in runs:
-        if run.status == "completed" and run.rounds_completed < furthest:
-            run.status = "pending"
+    if run.status == "completed" and run.rounds_completed < rounds:
+        run.status = "pending"
+    elif run.rounds_completed > rounds:
+        run.status = "failed"
+        run.error = f"its folder has gone on to round {run.rounds_completed}, past this cell's end"
 
 
 def _loose_runs(path: Path, name: str, runs: list[Run]) -> Study:

@@ -1,66 +1,81 @@
 """Which folder beneath a parent holds which run."""
 
-import hashlib
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import yaml
+from typing import NamedTuple
 
 from fedrobust.core.runtime.errors import InputError
-from fedrobust.manifest.loading import load_manifest
-from fedrobust.manifest.schema import Manifest
-from fedrobust.storage.run_files import MANIFEST, RunFiles
-
-DIGEST_LENGTH = 8
+from fedrobust.storage.identity import Identity, Inputs, other_inputs
+from fedrobust.storage.run_files import RunFiles
 
 
-class RunKey(NamedTuple):
-    """Runs with one `identity` differ only in when they stop."""
-
-    identity: str
+class _Stored(NamedTuple):
     rounds: int
-
-    @classmethod
-    def of(cls, manifest: Manifest, inputs: Mapping[str, Any]) -> RunKey:
-        facts = [manifest.identity(), inputs["data_checksum"], inputs["code_checksums"]]
-        text = json.dumps(facts, sort_keys=True)
-        return cls(hashlib.sha256(text.encode()).hexdigest(), manifest.rounds)
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(repr(tuple(self)).encode()).hexdigest()[:DIGEST_LENGTH]
+    folder: Path
+    inputs: Inputs
 
 
-def stored_runs(folders: Iterable[Path]) -> dict[RunKey, Path]:
-    """Known by content, since a release that adds a setting changes every digest."""
-    stored = {}
-    for folder in sorted(folders):
-        with suppress(InputError, OSError, KeyError, yaml.YAMLError):
-            inputs = RunFiles(folder).summary()["inputs"]
-            settings = yaml.load((folder / MANIFEST).read_bytes(), yaml.CSafeLoader)
-            stored[RunKey.of(load_manifest(settings), inputs)] = folder
+def place(
+    runs: Sequence[Identity],
+    stems: Sequence[str],
+    parent: Path,
+    pattern: str = "*/",
+    continuing: bool = True,
+) -> list[Path]:
+    """Each run's folder: its own, one with its start that no other run needs, or a new one.
+
+    Equal runs share one. Folders are known by content, since their names can change.
+    """
+    folders = sorted(parent.glob(pattern))
+    stored = _stored_runs(folders, runs)
+    starts = [
+        [own for own in stored[run.settings_key] if not other_inputs(own.inputs, run.inputs)]
+        for run in runs
+    ]
+    places = {
+        run.digest: own.folder
+        for run, candidates in zip(runs, starts, strict=True)
+        for own in candidates
+        if own.rounds == run.manifest.rounds
+    }
+    needed = set(places.values())
+    occupied = needed | set(filter(_holds_results, folders))
+    for index in sorted(range(len(runs)), key=lambda index: runs[index].manifest.rounds):
+        if (digest := (run := runs[index]).digest) in places:
+            continue
+        spare = [own for own in starts[index] if continuing and own.folder not in needed]
+        if shorter := [own[:2] for own in spare if own.rounds < run.manifest.rounds]:
+            folder = max(shorter)[1]
+        else:
+            folder = parent / f"{stems[index]}-{digest}"
+            while folder in occupied or folder in needed:
+                folder = folder.with_name(f"{folder.name}+")
+        needed.add(places.setdefault(digest, folder))
+    return [places[run.digest] for run in runs]
+
+
+def _stored_runs(folders: Iterable[Path], runs: Sequence[Identity]) -> dict[str, list[_Stored]]:
+    """By their settings. A folder is read only as one of `runs` that names the same files."""
+    readers: dict[Hashable, dict[Hashable, Identity]] = defaultdict(dict)
+    for run in runs:
+        references = tuple(run.manifest.references().values())
+        readers[tuple(run.inputs["code_checksums"])][references] = run
+    stored = defaultdict(list)
+    for folder in folders:
+        with suppress(InputError, OSError, LookupError, TypeError):
+            inputs = (files := RunFiles(folder)).summary()["inputs"]
+            for reader in readers[tuple(inputs["code_checksums"])].values():
+                with suppress(InputError):
+                    found = Identity(reader.read_as_ours(files), inputs)
+                    stored[found.settings_key].append(
+                        _Stored(found.manifest.rounds, folder, inputs)
+                    )
     return stored
 
 
-def place(stems: Mapping[RunKey, str], parent: Path) -> dict[RunKey, Path]:
-    """Each run's folder: its own, one with its start that no other run needs, or a new one."""
-    stored = stored_runs(parent.glob("*/"))
-    places = {key: stored[key] for key in stems if key in stored}
-    spare: dict[str, list[RunKey]] = defaultdict(list)
-    for key in stored.keys() - stems.keys():
-        spare[key.identity].append(key)
-    used = set(stored.values())
-    for key in sorted(stems.keys() - stored.keys()):
-        if shorter := [other for other in spare[key.identity] if other.rounds < key.rounds]:
-            spare[key.identity].remove(longest := max(shorter))
-            places[key] = stored[longest]
-            continue
-        folder = parent / f"{stems[key]}-{key.digest}"
-        while folder in used:
-            folder = folder.with_name(f"{folder.name}+")
-        used.add(places.setdefault(key, folder))
-    return places
+def _holds_results(folder: Path) -> bool:
+    with suppress(InputError, OSError):
+        return bool(RunFiles(folder).summary().get("rounds_completed"))
+    return False

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.runtime.errors import InputError
 from fedrobust.manifest.building import build_network, find_device
+from fedrobust.manifest.loading import stored_manifest
 from fedrobust.manifest.schema import Manifest
-from fedrobust.storage.run_files import EVENTS, METRICS, MODEL, TRUST
+from fedrobust.storage.identity import code_inputs, other_code
+from fedrobust.storage.run_files import EVENTS, MODEL, TRUST
 from fedrobust.storage.run_folder import RunFolder
 
 
@@ -35,12 +37,18 @@ class Result:
         return f"<Result {self.status}, accuracy {self.accuracy}, in {self.folder}>"
 
     @cached_property
+    def settings(self) -> dict[str, Any]:
+        """Those that the run began with, as plain data. Reading them loads no code."""
+        return self._files.settings(self.summary)
+
+    @cached_property
     def manifest(self) -> Manifest:
-        return self._files.manifest()
+        """The settings that the run began with."""
+        return stored_manifest(self._files.located_settings(), self.folder)
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:
-        return self._files.rows(METRICS)
+        return self._files.metrics(self.summary)
 
     @cached_property
     def events(self) -> list[dict[str, Any]]:
@@ -57,14 +65,19 @@ class Result:
         return network.as_module(weights)
 
     def network(self, device: str = "cpu") -> tuple[Network, Tensor]:
-        data = self.summary["inputs"]
+        data, settings = self.summary["inputs"], self._files.located_settings()
+        # Only the model's own code is needed, and it is loaded as it is now.
+        section = {key: data[key] for key in ("shape", "classes")}
+        section["normalize"] = settings["data"]["normalize"]
+        own = {"seed": settings["seed"], "model": settings["model"], "data": section}
+        manifest = stored_manifest(own, self.folder)
+        if cause := other_code(data, code_inputs(manifest), manifest.references()):
+            raise InputError(f"{self.folder}: holds a run {cause}; restore it to use the model")
         shape, classes = tuple(data["shape"]), len(data["classes"])
-        network = build_network(
-            self.manifest, shape, classes, find_device(device), str(self.folder)
-        )
+        network = build_network(manifest, shape, classes, find_device(device), str(self.folder))
         saved = self._files.tensors(MODEL, str(network.device))
         if _shapes(saved) != _shapes(network.module.state_dict()):
-            raise InputError(f"{self.folder}: {MODEL} no longer fits {self.manifest.model.name}")
+            raise InputError(f"{self.folder}: {MODEL} no longer fits {manifest.model.name}")
         return network, network.layout.flatten(saved)
 
 

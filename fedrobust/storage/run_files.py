@@ -2,13 +2,17 @@
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedrobust.core.runtime.errors import InputError
+import yaml
 
-FORMAT_VERSION = 1
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.storage import format_1
+
+FORMAT_VERSION = 2
 SUMMARY = "summary.json"
 MANIFEST = "manifest.yaml"
 METRICS = "metrics.jsonl"
@@ -19,6 +23,7 @@ MODEL = "model.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 PICTURE = "shared-examples.png"
 RUN_FILES = (MANIFEST, *LOGS, PICTURE, CHECKPOINT, MODEL, SUMMARY)
+FINISHED = ("completed", "diverged")
 SWEEP = "sweep.json"
 TAIL_BYTES = 1 << 18
 
@@ -48,7 +53,38 @@ class RunFiles:
 
     def summary(self) -> dict[str, Any]:
         """Empty if no run has started here."""
-        return read_versioned(self.path / SUMMARY, "the summary of a fedrobust run")
+        summary = read_versioned(self.path / SUMMARY, "the summary of a fedrobust run")
+        return format_1.migrated_summary(summary) if summary.get("format_version") == 1 else summary
+
+    def settings(self, summary: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Those that the run began with. Format 1 has them only in its manifest."""
+        recorded = (summary or self.summary()).get("settings")
+        return recorded or format_1.migrated_settings(self.manifest_file())
+
+    def manifest_file(self) -> dict[str, Any]:
+        """As it stands now: its user may have edited it."""
+        path = self.path / MANIFEST
+        try:
+            settings = yaml.load(path.read_bytes(), yaml.CSafeLoader)
+        except (OSError, yaml.YAMLError) as error:
+            raise InputError(f"{path}: cannot be read ({error})") from None
+        if not isinstance(settings, dict):
+            raise InputError(f"{path}: is not the manifest of a fedrobust run")
+        return settings
+
+    def metrics(self, summary: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        """Every evaluation. Nothing can make a lost one again, so its loss is an error."""
+        summary, rows = summary or self.summary(), self.rows(METRICS)
+        every = self.settings(summary).get("evaluation", {}).get("every")
+        if every and (done := summary["rounds_completed"]):
+            rounds = {row["round"] for row in rows}
+            last = [done] if summary["status"] in FINISHED and max(rounds, default=0) < done else []
+            if lost := {*range(0, done + 1, every), *last} - rounds:
+                raise InputError(
+                    f"{self.path / METRICS}: has lost the evaluation of round {min(lost)}; "
+                    "restore the file, or run again into another folder"
+                )
+        return rows
 
     def has_ended(self, rounds: int) -> bool:
         """Whether a run of this many rounds would have nothing to add."""

@@ -10,15 +10,13 @@ from importlib.metadata import version
 from typing import Any
 
 import safetensors.torch
-import yaml
 from torch import Tensor
 
 import fedrobust
+from fedrobust.core.config.user_code import short_name
 from fedrobust.core.exchange import Rejection
 from fedrobust.core.runtime.errors import InputError
-from fedrobust.federation.experiment import Experiment
-from fedrobust.manifest.loading import load_manifest
-from fedrobust.manifest.schema import Manifest
+from fedrobust.storage.identity import Identity
 from fedrobust.storage.run_files import (
     CHECKPOINT,
     EVENTS,
@@ -40,17 +38,17 @@ VALIDATION_SCORES = ("validation_accuracy", "validation_robust_accuracy")
 TRUST_LINES_PER_WRITE = 256
 
 
-def manifest_text(manifest: Manifest) -> str:
-    return yaml.safe_dump(manifest.resolved(), sort_keys=False, allow_unicode=True)
-
-
 class RunFolder(RunFiles):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
         self._trust_lines: list[str] = []
 
-    def manifest(self) -> Manifest:
-        return load_manifest(self.path / MANIFEST)
+    def located_settings(self) -> dict[str, Any]:
+        """The recorded settings, with the places that the folder's manifest now gives its files."""
+        recorded = self.settings()
+        with suppress(InputError):
+            return _relocated(recorded, self.manifest_file())
+        return recorded
 
     def tensors(self, name: str, device: str = "cpu") -> dict[str, Tensor]:
         try:
@@ -59,9 +57,9 @@ class RunFolder(RunFiles):
             raise InputError(f"{self.path / name}: cannot be read ({error})") from None
         return {key: tensor.to(device, copy=True) for key, tensor in tensors.items()}
 
-    def holds_finished(self, experiment: Experiment) -> bool:
+    def holds_finished(self, identity: Identity) -> bool:
         """Whether this very run has ended here. Raises if running it would overwrite anything."""
-        summary, manifest = self.summary(), experiment.manifest
+        summary, rounds = self.summary(), identity.manifest.rounds
         if not summary:
             if (self.path / SWEEP).exists():
                 raise taken(self.path, "holds a sweep")
@@ -71,27 +69,22 @@ class RunFolder(RunFiles):
             return False
         if summary["rounds_completed"] == 0 and not (self.path / CHECKPOINT).exists():
             return False
-        stored = self.manifest()
-        old, new = stored.identity(), manifest.identity()
-        if changed := [key for key in old | new if old.get(key) != new.get(key)]:
-            changes = ", ".join(f"{key} was {old.get(key)}, now {new.get(key)}" for key in changed)
-            raise taken(self.path, f"holds a different run ({changes})")
-        for key, what in (("data_checksum", "on other data"), ("code_checksums", "of other code")):
-            if summary["inputs"][key] != experiment.inputs[key]:
-                raise taken(self.path, f"holds a run {what}")
-        if self.has_ended(manifest.rounds):
+        if other := identity.difference(self):
+            raise taken(self.path, f"holds {other}")
+        self.metrics(summary)
+        if self.has_ended(rounds):
             return True
         done = summary["rounds_completed"]
-        if manifest.rounds < done or (manifest.rounds == done and stored.rounds > done):
+        if rounds < done or (rounds == done and self.settings(summary)["rounds"] > done):
             raise taken(self.path, f"holds a longer run, which has reached round {done}")
         return False
 
     @contextmanager
-    def writing(self, experiment: Experiment) -> Iterator[dict[str, Tensor]]:
+    def writing(self, identity: Identity, facts: Mapping[str, Any]) -> Iterator[dict[str, Tensor]]:
         """Hold the folder for one run, and give its checkpoint, which is empty for a new run."""
         with locked(self.path), blaming_the_disk(self.path):
-            self.holds_finished(experiment)
-            checkpoint = self._rewind(experiment)
+            self.holds_finished(identity)
+            checkpoint = self._rewind(identity, facts)
             try:
                 yield checkpoint
             except KeyboardInterrupt:
@@ -147,12 +140,12 @@ class RunFolder(RunFiles):
         best = max(row["accuracy"] for row in rows)
         self._update_summary({**facts, **scores, "best_accuracy": best})
 
-    def _rewind(self, experiment: Experiment) -> dict[str, Tensor]:
+    def _rewind(self, identity: Identity, facts: Mapping[str, Any]) -> dict[str, Tensor]:
         """Drop the rows that the rounds after the checkpoint will write again."""
-        manifest, summary = experiment.manifest, self.summary()
+        manifest, summary = identity.manifest, self.summary()
         checkpoint: dict[str, Tensor] = {}
         if summary.get("rounds_completed") or (self.path / CHECKPOINT).exists():
-            checkpoint = self.tensors(CHECKPOINT, str(experiment.device))
+            checkpoint = self.tensors(CHECKPOINT, facts["device"])
         done = int(checkpoint["round"]) if checkpoint else -1
         rows = {name: [r for r in self.rows(name) if r["round"] <= done] for name in LOGS}
         if done < manifest.rounds:
@@ -169,10 +162,11 @@ class RunFolder(RunFiles):
                 **{key: summary.get(key) for key in ("accuracy", "best_accuracy")},
                 "robust_accuracy": summary.get("robust_accuracy", {}),
                 "seconds": summary.get("seconds", 0),
-                "inputs": experiment.inputs,
+                "settings": json.loads(json.dumps(manifest.resolved()), parse_constant=str),
+                "derived": manifest.derived(),
+                "inputs": identity.inputs,
                 "attackers": manifest.attackers,
-                "class_counts": experiment.class_counts().tolist(),
-                "device": str(experiment.device),
+                **facts,
                 "versions": {
                     "fedrobust": fedrobust.__version__,
                     "python": platform.python_version(),
@@ -180,7 +174,7 @@ class RunFolder(RunFiles):
                 },
             }
         )
-        self.replace(MANIFEST, manifest_text(manifest).encode())
+        self.replace(MANIFEST, manifest.text().encode())
         for name, kept in rows.items():
             self.replace(name, _json_lines(kept))
         return checkpoint
@@ -195,6 +189,20 @@ class RunFolder(RunFiles):
 
     def replace(self, name: str, content: bytes) -> None:
         replace_file(self.path / name, content)
+
+
+def _relocated(recorded: Any, edited: Any, key: str = "") -> Any:
+    """Files are known by their checksums, so their places may change."""
+    match recorded, edited:
+        case dict(), dict():
+            return {k: _relocated(own, edited.get(k), f"{key}.{k}") for k, own in recorded.items()}
+        case list(), list() if len(recorded) == len(edited):
+            return list(map(_relocated, recorded, edited))
+        case str(), str() if key == ".data.path":
+            return edited
+        case str(), str() if key.endswith((".name", ".subclass")):
+            return edited if short_name(recorded) == short_name(edited) else recorded
+    return recorded
 
 
 def _json_lines(rows: Sequence[Mapping[str, Any]]) -> bytes:

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 import fedrobust
 from fedrobust.engines.jobs import Job, Runner
 from fedrobust.federation.tensorboard_log import mirror_now
-from fedrobust.storage.placement import RunKey, place
+from fedrobust.storage.identity import Identity
+from fedrobust.storage.placement import place
 from fedrobust.storage.result import Result
 from fedrobust.storage.run_files import FORMAT_VERSION, SUMMARY, SWEEP, RunFiles, sweep_index
 from fedrobust.storage.writing import blaming_the_disk, locked, replace_file, taken
@@ -83,20 +84,20 @@ def run_sweep(
 
 def _folders(plan: Plan, parent: Path) -> list[Path]:
     """Cells with equal settings, such as a baseline under each attack, share a folder."""
-    keys = [RunKey.of(run.manifest, run.inputs) for run in plan.runs]
-    stems: dict[RunKey, str] = {}
-    for key, run in zip(keys, plan.runs, strict=True):
-        words = [re.sub(r"[^A-Za-z0-9.]+", "-", label) for label in run.point.labels.values()]
-        stems.setdefault(key, "_".join(words)[:MAX_STEM_LENGTH].strip("-._") or "run")
-    places = place(stems, parent)
-    return [places[key] for key in keys]
+    stems = [
+        "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", label) for label in run.point.labels.values())
+        for run in plan.runs
+    ]
+    stems = [stem[:MAX_STEM_LENGTH].strip("-._") or "run" for stem in stems]
+    return place([Identity(run.manifest, run.inputs) for run in plan.runs], stems, parent)
 
 
 def _jobs(plan: Plan, folders: Sequence[Path], tensorboard: bool) -> list[Job]:
     jobs: dict[Path, Job] = {}
     for index in by_data_source([run.manifest for run in plan.runs]):
         run, folder = plan.runs[index], folders[index]
-        jobs.setdefault(folder, Job(str(run.point), run.manifest.resolved(), folder, tensorboard))
+        job = Job(str(run.point), run.manifest.resolved(), run.inputs, folder, tensorboard)
+        jobs.setdefault(folder, job)
     return list(jobs.values())
 
 
@@ -129,7 +130,12 @@ def _write_index(
         "axes": {axis: list(labels) for axis, labels in axes.items()},
         "keys": {axis: plan.sweep.keys(axis) for axis in axes},
         "runs": [
-            {"folder": folder.name, "values": run.point.labels, "error": errors.get(folder)}
+            {
+                "folder": folder.name,
+                "values": run.point.labels,
+                "rounds": run.manifest.rounds,
+                "error": errors.get(folder),
+            }
             for run, folder in zip(plan.runs, folders, strict=True)
         ],
         "published": plan.published,

@@ -7,10 +7,11 @@ from typing import Any
 from fedrobust.core.runtime.errors import InputError, blaming
 from fedrobust.federation.experiment import Experiment
 from fedrobust.federation.memory import memory_needs, require_memory
-from fedrobust.manifest.building import split_data
+from fedrobust.manifest.building import class_counts, split_data
 from fedrobust.manifest.loading import Draft
 from fedrobust.manifest.schema import Manifest
 from fedrobust.manifest.sweep import Point, Sweep
+from fedrobust.storage.identity import split_inputs
 from fedrobust.sweeps.published import published_rows
 
 
@@ -69,31 +70,40 @@ class _Trials:
         self.needs: list[tuple[int, Manifest, str]] = []
         self._tried: set[Hashable] = set()
         self._inputs: dict[Hashable, dict[str, Any]] = {}
+        self._dealt: dict[Hashable, dict[str, Any]] = {}
 
     def inputs_of(self, manifest: Manifest, name: str) -> dict[str, Any]:
         data, attacks = manifest.data, manifest.evaluation.attacks
-        code = (data.source, *manifest.references())
+        code: Hashable = (data.source, *manifest.references().items())
         # User-made components may have options that cannot be hashed.
         model, public = repr(manifest.model), (data.public_size, data.public_per_class)
+        if not manifest.model.is_built_in:
+            code = (code, model, manifest.seed)
         audited = manifest.strategy.aggregator.needs_public_set
         parts = {
             code,
             (data.source, model, data.normalize),
-            (data.source, repr(manifest.attack)),
+            (
+                data.source,
+                repr(manifest.attack),
+                manifest.clients.count,
+                manifest.clients.per_round,
+            ),
             (data.source, model, manifest.rule.name, *public, manifest.seed) if audited else code,
             (data.source, model, *_what_takes_memory(manifest)),
             (data.source, bool(manifest.clients.training.augment)),
             (data.source, manifest.perturbs_inputs, data.bounds, repr(attacks)),
         }
-        dealing = (repr(data), manifest.clients.count, manifest.seed)
+        dealing = (repr(data), *data.references().values(), manifest.clients.count, manifest.seed)
         if not parts <= self._tried:
             experiment = Experiment(manifest, source=name)
             self._inputs[code] = experiment.inputs
             self.needs.append((sum(memory_needs(experiment).values()), manifest, name))
-        elif dealing not in self._tried:
-            split_data(manifest, name)
-        self._tried |= {*parts, dealing}
-        return self._inputs[code]
+        if dealing not in self._dealt:
+            loaded, split, _ = split_data(manifest, name)
+            self._dealt[dealing] = split_inputs(split, class_counts(loaded.dataset, split))
+        self._tried |= parts
+        return self._inputs[code] | self._dealt[dealing]
 
 
 def _what_takes_memory(manifest: Manifest) -> tuple[Hashable, ...]:

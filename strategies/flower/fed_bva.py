@@ -76,11 +76,13 @@ class FedBVA(RobustStrategy):
         self.shared = Samples(inputs.contiguous(), self.public.labels)
 
     def _models(self, facts: RoundFacts, outcome: Outcome) -> Tensor:
-        """All take the aggregated buffers, since a rule has not judged a client's own."""
-        models = outcome.weights[None]
-        if self.method.uses_client_models:
-            count = facts.layout.parameter_count
-            updates = outcome.replies.updates[kept_rows(outcome, count), :count]
+        """All take the aggregated buffers, since a rule has not judged a client's own.
+
+        If the rule kept no client's model, the global one stands in.
+        """
+        models, count = outcome.weights[None], facts.layout.parameter_count
+        if self.method.uses_client_models and len(kept := kept_rows(outcome, count)):
+            updates = outcome.replies.updates[kept, :count]
             models = outcome.weights.repeat(len(updates), 1)
             torch.sub(facts.weights[:count], updates, alpha=facts.step_size, out=models[:, :count])
         own = self._network.layout

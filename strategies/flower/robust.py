@@ -99,7 +99,7 @@ class RobustStrategy(TensorStrategy, Strategy):
         for node, reason, _ in used.rejections:
             log(WARNING, "Round %s: the reply of node %s is unused: %s", server_round, node, reason)
         if self.stuck:
-            raise RunError(outcome.failure())
+            raise RunError(outcome.failure(self.skipped_in_a_row))
         if outcome.skipped:
             log(WARNING, "Round %s is skipped: %s", server_round, outcome.skipped)
         metrics = combined_metrics(contents, self.weighted_by_key, self.train_metrics_aggr_fn)

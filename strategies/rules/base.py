@@ -125,6 +125,6 @@ class Rule(Component):
         """What the rule has learnt of the clients, as JSON data for the run's summary."""
         return {}
 
-    def combine_buffers(self, changes: Tensor) -> Tensor:
+    def combine_buffers(self, changes: Tensor, context: Context) -> Tensor:
         """Buffers take no part in a rule's distances, so they need a guard of their own."""
         return coordinate_median(changes)

@@ -18,7 +18,7 @@ class FedAvg(Mean):
     """The mean weighted by sample counts.
 
     sum(n_i x_i) / sum(n_i) (McMahan et al., 2017). Self-reported counts are capped at three times
-    their median, and buffers get the unweighted mean. One arbitrary update moves it anywhere.
+    their median. One arbitrary update moves it anywhere.
     """
 
     name = "fedavg"
@@ -28,6 +28,9 @@ class FedAvg(Mean):
         if context.sizes is None or not any(context.sizes):
             return super().__call__(updates, context)
         return weighted_mean(updates, np.array(context.sizes, float))
+
+    def combine_buffers(self, changes: Tensor, context: Context) -> Tensor:
+        return FedAvg.__call__(self, changes, context).vector
 
 
 def capped_sizes(reported: Sequence[object]) -> list[float]:

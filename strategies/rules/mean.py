@@ -18,5 +18,5 @@ class Mean(Rule):
         weights = updates.new_full((count,), 1 / count)
         return Aggregate(combination(weights, updates), weights)
 
-    def combine_buffers(self, changes: Tensor) -> Tensor:
+    def combine_buffers(self, changes: Tensor, context: Context) -> Tensor:
         return row_mean(changes)

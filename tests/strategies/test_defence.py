@@ -93,5 +93,5 @@ def test_only_rules_that_tell_clients_apart_refuse_blending(rule, step):
 
 @pytest.mark.parametrize("step", PreAggregator.choices)
 def test_buffers_stay_guarded_when_the_mean_follows_a_pre_aggregator(step):
-    assert defence("mean", step).combine_buffers(column(0, 2, 1e30)).item() == 2
-    assert defence("mean").combine_buffers(column(0, 2, 10)).item() == pytest.approx(4)
+    assert defence("mean", step).combine_buffers(column(0, 2, 1e30), Context()).item() == 2
+    assert defence("mean").combine_buffers(column(0, 2, 10), Context()).item() == pytest.approx(4)

@@ -11,6 +11,7 @@ from clients.attacks.base import Attack
 from clients.attacks.updates.honest_updates import HonestUpdates
 from fedrobust.core.exchange import Replies
 from fedrobust.core.numerics.blocks import allocate
+from fedrobust.core.runtime.errors import InputError
 from fedrobust.core.runtime.seeds import stream
 
 
@@ -48,6 +49,14 @@ class UpdateAttack(Attack):
     """The attackers train honestly, and then send something else. Their buffers stay true."""
 
     needs_honest_updates: ClassVar[bool] = False
+    needs_spread: ClassVar[bool] = False
+
+    def require(self, client_count: int, cohort_size: int) -> None:
+        if self.needs_spread and (client_count - self.size == 1 or cohort_size < 3):
+            raise InputError(
+                f"{self.name} hides in the spread of a round's honest updates, so with fewer than "
+                "two it would be no attack; add clients, or choose another attack"
+            )
 
     def tamper(
         self,

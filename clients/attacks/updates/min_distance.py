@@ -14,6 +14,7 @@ class MinDistance(UpdateAttack):
     """Sends mu - gamma sigma, for the honest mean mu and deviation sigma."""
 
     needs_honest_updates = True
+    needs_spread = True
 
     def forge(self, scene: Scene) -> None:
         honest = scene.honest
@@ -39,7 +40,10 @@ class MinMax(MinDistance):
 
 
 class MinSum(MinDistance):
-    """Stray until the summed squared distance to honest updates is their largest."""
+    """Stray until the summed squared distance to honest updates is their largest.
+
+    That is the paper's bound. Its authors' code takes the smallest honest sum, and so strays less.
+    """
 
     name = "min-sum"
 

@@ -1,7 +1,7 @@
 """Frozen, validated settings, and components that a manifest picks by name."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from fedrobust.core.config.user_code import load_reference
+from fedrobust.core.config.sources import OUR_PACKAGES
+from fedrobust.core.config.user_code import load_reference, permitted
 from fedrobust.core.config.values import letters
 from fedrobust.core.runtime.errors import InputError
 
@@ -69,6 +70,10 @@ class Settings(BaseModel):
         """Every setting as plain data, which validates back to an equal object."""
         return {key: plain(value) for key, value in self}
 
+    def references(self) -> dict[str, str]:
+        """The user's own code that these settings name, by dotted key."""
+        return dict(pair for key, value in self for pair in _references(key, value))
+
 
 class Component(Settings):
     """Settings that a manifest picks by name.
@@ -109,7 +114,7 @@ class Component(Settings):
 
     @classmethod
     def _from_user_code(cls, reference: str) -> type[Self]:
-        found = load_reference(reference)
+        found = load_reference(reference := permitted(reference))
         if not (isinstance(found, type) and issubclass(found, cls)):
             found = cls.adapt(found)
         return _renamed(found, reference)
@@ -122,9 +127,23 @@ class Component(Settings):
     def resolved(self) -> dict[str, Any]:
         return {"name": self.name, **super().resolved()}
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.choices.get(getattr(self, "name", "")) is type(self)
+
+
+def _references(key: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Component) and ":" in getattr(value, "name", ""):
+        yield key, value.name
+    if isinstance(value, Settings):
+        yield from ((f"{key}.{inner}", name) for inner, name in value.references().items())
+    elif isinstance(value, tuple | dict):
+        for inner, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _references(f"{key}.{inner}", item)
+
 
 def _is_built_in(component: type) -> bool:
-    return component.__module__.partition(".")[0] in ("fedrobust", "strategies", "clients")
+    return component.__module__.partition(".")[0] in OUR_PACKAGES
 
 
 @cache

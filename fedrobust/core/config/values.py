@@ -5,7 +5,15 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+
+LARGEST_FLOAT32 = 3.4028234e38
 
 
 def read_number(value: Any) -> Any:
@@ -19,6 +27,12 @@ def read_number(value: Any) -> Any:
         return float(numerator) / float(denominator) if slash else float(value)
     except ValueError, ZeroDivisionError:
         raise ValueError(f"expected a number such as 0.01, 1e-2 or 8/255, got {value!r}") from None
+
+
+def _fits_float32(value: float) -> float:
+    if abs(value) > LARGEST_FLOAT32:
+        raise ValueError(f"{value:g} is too large for a 32-bit float")
+    return value
 
 
 def read_none(value: Any) -> Any:
@@ -65,3 +79,4 @@ Whole = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(read_number)]
 Count = Annotated[int, Field(ge=1, lt=2**32), BeforeValidator(read_number)]
 OrNone = BeforeValidator(read_none)
 OneOrMany = BeforeValidator(read_list)
+FitsFloat32 = AfterValidator(_fits_float32)

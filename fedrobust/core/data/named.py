@@ -27,6 +27,8 @@ def data_folder() -> Path:
 
 class NamedData(Component):
     def load(self) -> Dataset:
+        if not self.is_built_in:
+            return self._decode()
         copy = data_folder() / "decoded" / f"{self.name}.safetensors"
         if (dataset := read_decoded(copy)) is None:
             dataset = self._decode()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from fedrobust.core.evasion.gradient import Evasion
 from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds
 from fedrobust.core.runtime.errors import InputError
-from fedrobust.core.runtime.seeds import torch_seeded_from
+from fedrobust.core.runtime.seeds import seeded_globals
 
 MIN_CLASSES = 4
 MAX_TARGET_CLASSES = 9
@@ -30,7 +30,7 @@ class AutoAttack(Evasion):
     ) -> Tensor:
         from pyautoattack import AutoAttack as Ensemble
 
-        with torch_seeded_from(source, inputs.device):
+        with seeded_globals(source, inputs.device):
             ensemble = Ensemble(
                 model,
                 norm=self.norm.capitalize(),

@@ -13,7 +13,7 @@ from fedrobust.core.data.samples import Samples
 from fedrobust.core.gradients.dense import DensePass
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.numerics.constants import constant
-from fedrobust.core.runtime.seeds import torch_seeded_from, uniform_rows
+from fedrobust.core.runtime.seeds import seeded_globals, uniform_rows
 
 Streams = Sequence[np.random.Generator]
 
@@ -128,7 +128,7 @@ def _looped(
         parameters = [tensors[entry.name].requires_grad_() for entry in layout.parameters]
         noise = None if uniform is None else uniform[row, :count]
         training = bool(streams) and count >= network.min_training_batch
-        with torch_seeded_from(streams[row], network.device) if may_draw else nullcontext():
+        with seeded_globals(streams[row], network.device) if may_draw else nullcontext():
             logits = network.call_alone(tensors, batch.inputs[row, :count], noise, training)
         losses = cross_entropy(logits, batch.labels[row, :count], reduction="none")
         loss = losses.to(shares.dtype).dot(shares[row, :count])

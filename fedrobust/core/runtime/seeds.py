@@ -1,14 +1,17 @@
 """Every random draw comes from (seed, purpose, round, client), never from global state."""
 
+import random
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
 DRAWS_PER_BLOCK = 4096
+CPU = torch.device("cpu")
+_UNSEEDED = nullcontext()
 
 
 def stream(seed: int, purpose: str, round: int = 0, client: int = 0) -> np.random.Generator:
@@ -38,16 +41,41 @@ class RoundDraws:
 
 
 @contextmanager
-def torch_seeded_from(source: np.random.Generator, device: torch.device) -> Iterator[None]:
-    """Seed code that can only use torch's global generator, and put the generator back after."""
+def seeded_globals(source: np.random.Generator, device: torch.device = CPU) -> Iterator[None]:
+    """Seed torch's, NumPy's and Python's global generators, and put them back afterwards.
+
+    It is for code that is not ours, which may draw from them.
+    """
     seed = int(source.integers(2**63))
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        generators.append(torch.cuda.default_generators[index])
+    states = [generator.get_state() for generator in generators]
+    numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        random.seed(seed)
         yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        random.setstate(python_state)
+
+
+def seeded_if(
+    needed: object,
+    seed: int,
+    purpose: str,
+    round: int = 0,
+    client: int = 0,
+    device: torch.device = CPU,
+) -> AbstractContextManager[None]:
+    """Seeding costs as much as a small round, so runs without the user's code go without."""
+    return seeded_globals(stream(seed, purpose, round, client), device) if needed else _UNSEEDED
 
 
 def uniform_rows(

@@ -41,7 +41,8 @@ APP = {
 
 def run_on_ray(experiment: Experiment, folder: RunFolder, progress: Progress, nodes: int) -> None:
     require_memory(experiment)  # Here it is bad input; within Flower it would be a failed run.
-    job = Job(experiment.source, experiment.manifest.resolved(), folder.path.absolute())
+    settings = experiment.manifest.resolved()
+    job = Job(experiment.source, settings, experiment.inputs, folder.path.absolute())
     ((_, error),) = on_flower([job], experiment.device.type, nodes, progress)
     if error:
         raise RunError(error)

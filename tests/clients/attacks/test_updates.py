@@ -131,7 +131,7 @@ def test_options_are_described_and_read_back(settings):
     ("settings", "message"),
     [
         ({"name": "ipm", "epsilon": "auto"}, "epsilon: expected a number above 0, or `search`"),
-        ({"name": "alie", "z": 0}, "z: expected a number above 0, or `auto` or `search`"),
+        ({"name": "alie", "z": -1}, "z: expected a number from 0 up, or `auto` or `search`"),
         ({"name": "alie", "trials": 2}, "trials: should be greater than or equal to 6"),
         ({"name": "fang", "b": 1}, "b: should be greater than 1"),
         ({"name": "fang", "against": "mean"}, "against: should be 'trimmed-mean' or 'krum'"),

@@ -109,7 +109,7 @@ def test_a_site_runs_its_own_copy_of_custom_code_and_learns_nothing_of_the_serve
     told = rehearsal.coordinator().terms.briefing(0).decode()
     assert not [word for word in ("hub", "Smallest", "sign-flip", "digits") if word in told]
     site = rehearsal.site(0, code=["clinic/mine.py:unstackable"])
-    assert site.manifest.references() == ["clinic/mine.py:unstackable"]
+    assert site.manifest.references() == {"model": "clinic/mine.py:unstackable"}
 
 
 def test_a_site_with_one_class_numbers_it_as_the_run_does(table):

@@ -5,7 +5,6 @@ import pytest
 from fedrobust import InputError
 from fedrobust.cli.options import overrides_from
 from fedrobust.manifest.loading import load_manifest
-from fedrobust.storage.run_folder import manifest_text
 
 CLEAN = """\
 rounds: 2000
@@ -52,7 +51,8 @@ def read(content, *assignments):
     ],
 )
 def test_ordinary_variants_read_the_same(variant):
-    assert read(variant).resolved() == read(CLEAN).resolved()
+    assert read(variant).identity() == read(CLEAN).identity()
+    assert read(variant).rounds == read(CLEAN).rounds
 
 
 @pytest.mark.parametrize(
@@ -129,5 +129,5 @@ def test_paths_are_relative_to_the_manifest(tmp_path):
 
 
 def test_the_resolved_manifest_reads_back_as_itself():
-    text = manifest_text(read(CLEAN))
-    assert manifest_text(read(text)) == text
+    text = read(CLEAN).text()
+    assert read(text).text() == text

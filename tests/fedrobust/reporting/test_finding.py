@@ -131,7 +131,10 @@ def test_an_error_in_the_index_outranks_the_summary():
 
 def test_a_run_that_awaits_more_rounds_is_not_set_against_longer_ones():
     longer = {"accuracy": 0.9, "rounds_completed": 20}
-    assert table(by_seed({"a": [longer], "b": [0.5]}))[2] == ["b", "pending"]
+    folder = by_seed({"a": [longer], "b": [0.5]})
+    assert table(folder)[2] == ["b", "50.00"]
+    edit_index(folder, lambda index: [run.update(rounds=20) for run in index["runs"]])
+    assert table(folder)[2] == ["b", "pending"]
 
 
 def test_a_diverged_run_is_marked_and_counts_as_zero():

@@ -17,7 +17,7 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 from torch import nn
 
 from fedrobust import InputError, MeanStrategy, RobustStrategy, RunError
-from fedrobust.core.runtime.seeds import stream, torch_seeded_from
+from fedrobust.core.runtime.seeds import seeded_globals, stream
 from strategies.tensor_strategy import MAX_SKIPPED_IN_A_ROW
 from tests.fake_grid import FakeGrid
 from tests.strategies.rules.cases import WITHOUT_A_MODEL
@@ -27,7 +27,7 @@ every_rule = pytest.mark.parametrize("rule", WITHOUT_A_MODEL)
 
 
 def network():
-    with torch_seeded_from(stream(0, "weights"), torch.device("cpu")):
+    with seeded_globals(stream(0, "weights"), torch.device("cpu")):
         return nn.Sequential(nn.Linear(4, 6, False), nn.BatchNorm1d(6), nn.Linear(6, 3, False))
 
 

@@ -107,7 +107,7 @@ def test_skipped_rounds_are_counted_across_a_resume_until_one_succeeds():
         scalar_step(strategy, [math.nan])
     resumed.load_state_dict(strategy.state_dict())
     assert not resumed.stuck
-    assert NON_FINITE in scalar_step(resumed, [math.nan]).failure()
+    assert NON_FINITE in scalar_step(resumed, [math.nan]).failure(5)
     assert resumed.stuck
     scalar_step(resumed, [1])
     assert not resumed.stuck

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from strategies.rules import Context
 from tests.strategies.rules import plain
 from tests.strategies.rules.cases import DTYPES, NAMES, WITHOUT_A_MODEL, column, draw, make, run
 
@@ -97,8 +98,8 @@ def test_each_malformed_reply_lowers_f_down_to_zero():
 
 
 def test_buffers_are_guarded_unless_the_rule_is_a_mean():
-    assert make("faba", 1).combine_buffers(column(0, 4, 1e30)).item() == 4
-    assert make("mean").combine_buffers(column(0, 8, 1, 3)).item() == 3
+    assert make("faba", 1).combine_buffers(column(0, 4, 1e30), Context()).item() == 4
+    assert make("mean").combine_buffers(column(0, 8, 1, 3), Context()).item() == 3
 
 
 @pytest.mark.parametrize("name", NAMES)

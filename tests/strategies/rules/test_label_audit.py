@@ -10,7 +10,7 @@ import fedrobust
 from fedrobust.core.data.samples import Samples
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.runtime.errors import InputError
-from fedrobust.core.runtime.seeds import stream, torch_seeded_from
+from fedrobust.core.runtime.seeds import seeded_globals, stream
 from fedrobust.reporting.label_errors import above_the_noise, swaps
 from strategies.rules import Context, LabelAudit
 from strategies.rules.base import PublicSet
@@ -35,7 +35,7 @@ def blobs(labels, seed):
 
 def context_of(build=lambda: nn.Linear(WIDTH, CLASSES), labels=None, **facts):
     labels = np.arange(6 * CLASSES) % CLASSES if labels is None else np.array(labels)
-    with torch_seeded_from(stream(0, "weights"), torch.device("cpu")):
+    with seeded_globals(stream(0, "weights"), torch.device("cpu")):
         network = Network(build(), (WIDTH,))
     public = PublicSet(network, Samples(blobs(labels, 0), torch.tensor(labels)))
     known = {"public": public, "weights": network.initial_weights, "round": 1}

@@ -63,7 +63,7 @@ def test_edited_code_is_never_taken_for_the_finished_run():
 def test_a_saved_model_that_no_longer_fits_its_code_is_refused():
     result = fedrobust.run(DIGITS, overrides={"model": "mine.py:unstackable"})
     Path("mine.py").write_text(Path("mine.py").read_text().replace("16", "17"))
-    with pytest.raises(fedrobust.InputError, match="no longer fits"):
+    with pytest.raises(fedrobust.InputError, match=r"other code \(mine.py changed"):
         fedrobust.Result(result.folder).model()
 
 

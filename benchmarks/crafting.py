@@ -15,18 +15,18 @@ def measure(steps):
     experiment = Experiment(load_manifest(MANIFEST, {"strategy.shared_examples.steps": steps}))
     server, engine = Server(experiment), LocalEngine(experiment.clients)
     server.play_round(engine)
-    before = server.tally.metrics()["seconds"]
+    before = server.totals.metrics()["seconds"]
 
-    crafted_batches, logits = [], experiment.network.logits
+    crafted_batches, logits = [], experiment.network.execution.logits
 
     def counted(weights, inputs, uniform=None):
         crafted_batches.append(len(inputs))
         return logits(weights, inputs, uniform)
 
-    experiment.network.logits = counted
+    experiment.network.execution.logits = counted
     for _ in range(ROUNDS):
         server.play_round(engine)
-    seconds = {k: (v - before[k]) / ROUNDS for k, v in server.tally.metrics()["seconds"].items()}
+    seconds = {k: (v - before[k]) / ROUNDS for k, v in server.totals.metrics()["seconds"].items()}
     passes = f"{len(crafted_batches) / ROUNDS:g} of {min(crafted_batches)} images"
     craft, total = seconds["craft"], sum(seconds.values())
     print(f"| {steps} | {passes} | {craft:.3f} | {total:.2f} | {craft / total:.1%} |")

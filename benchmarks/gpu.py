@@ -5,7 +5,6 @@
 It also runs on `cpu`, which only shows that it works.
 """
 
-import copy
 import sys
 import time
 from pathlib import Path
@@ -27,7 +26,7 @@ BATCH_ONE = {"strategy.aggregator": "mean", "attack": None}
 
 def eager_round(experiment):
     clients, network = experiment.manifest.clients, experiment.network
-    training, model = clients.training, copy.deepcopy(network.module).train()
+    training, model = clients.training, network.as_module(network.initial_weights)[1].train()
     weights = network.initial_weights.clone()
     momenta = weights.new_zeros(clients.cohort_size, len(weights))
     held = [experiment.dataset.train[own] for own in experiment.split[: clients.cohort_size]]
@@ -50,7 +49,7 @@ def eager_round(experiment):
 
     def play():
         vector_to_parameters(weights, model.parameters())
-        train, step = (one_gradient, training.lr) if training.sends_momentum else (one_epoch, 1)
+        train, step = (one_gradient, training.lr) if training.sends_gradient else (one_epoch, 1)
         updates = [train(*own, momentum) for own, momentum in zip(held, momenta, strict=True)]
         weights.sub_(torch.stack(updates).mean(0), alpha=step)
 
@@ -69,9 +68,9 @@ def milliseconds(play, rounds, device):
 def compare(manifest, overrides, rounds, device):
     experiment = Experiment(load_manifest(EXPERIMENTS / manifest, overrides), device)
     server, engine = Server(experiment), LocalEngine(experiment.clients)
-    with tuned(experiment.prefers_one_thread):
+    with tuned(experiment.definition.prefers_one_thread):
         sides = lambda: server.play_round(engine), eager_round(experiment)
-        ours, theirs = (milliseconds(play, rounds, experiment.device) for play in sides)
+        ours, theirs = (milliseconds(play, rounds, experiment.definition.device) for play in sides)
     return f"{ours:.2f} | {theirs:.2f} | {theirs / ours:.1f}x"
 
 

@@ -54,7 +54,7 @@ def compare(experiment, rule):
     server, engine = Server(experiment), LocalEngine(experiment.clients)
     peer = Peer(experiment, PEER_RULES[rule]).play
     sides = [
-        (lambda: server.play_round(engine), experiment.prefers_one_thread),
+        (lambda: server.play_round(engine), experiment.definition.prefers_one_thread),
         (peer, True),
         (peer, False),
     ]
@@ -65,7 +65,7 @@ def compare(experiment, rule):
 
 def arithmetic_milliseconds(experiment, samples):
     network, square = experiment.network, torch.rand(1024, 1024)
-    one_core = network.execution == "dense"
+    one_core = network.execution.name == "dense"
     with FlopCounterMode(display=False) as counter:
         network.as_module(network.initial_weights)(torch.rand(1, *network.shape)).sum().backward()
     product = min(burst(lambda: square @ square, one_core) for _ in range(2))

@@ -72,7 +72,7 @@ if __name__ == "__main__":
     for _ in range(TURNS):
         for _ in range(OWN_ROUNDS_A_TURN):
             own_times.append(
-                timed(lambda: server.play_round(engine), experiment.prefers_one_thread)
+                timed(lambda: server.play_round(engine), experiment.definition.prefers_one_thread)
             )
         peer_times.append(timed(peer, False))
     ours, theirs = 1000 * statistics.median(own_times), 1000 * min(peer_times)

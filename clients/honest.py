@@ -1,68 +1,43 @@
 """The client that trains on its data as it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 from torch import Tensor
 
-from clients.training.cohort import Cohort
-from clients.training.methods import Training
-from clients.training.minibatches import UniformMinibatches
-from fedrobust.core.data.samples import Samples
-from fedrobust.core.evasion import GradientEvasion
-from fedrobust.core.exchange import Task
-from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds, Network
-from fedrobust.core.runtime.seeds import RoundDraws
+from clients.training import Training
+from clients.training.member import Member, Setup
+from fedrobust.core.exchange import State, Task
 
 
 @dataclass(frozen=True)
-class ClientSetup:
-    """What all the clients in one process share."""
+class ClientSetup(Setup):
+    """`client_state` is what the run's client class starts with, beside the method's own."""
 
-    network: Network
-    samples: Samples
-    classes: tuple[str, ...]
     training: Training
-    seed: int
-    bounds: Bounds = PIXEL_BOUNDS
+    client_state: State
 
 
-class HonestClient(NumPyClient):
-    """Holds the samples at `indices`. It keeps no state from round to round.
+class HonestClient(Member, NumPyClient):
+    """A function from a task and its `state` to an update, its new `state` and its loss.
 
-    A subclass changes its batches through `poison` or `adversary`, and is still
-    trained in one batch with the others. One that overrides `fit` is called singly instead.
+    The server keeps that state between rounds. A subclass changes its batches through `poison` or
+    `adversary`, and is still trained in one batch with the others. One that overrides `fit`, or
+    has state of its own, is called singly instead.
     """
 
-    poison_probability = 0.0
-    adversary: GradientEvasion | None = None
+    setup: ClientSetup
 
     def __init__(self, client_id: int, indices: np.ndarray, setup: ClientSetup) -> None:
-        self.id, self.indices, self.setup = client_id, indices, setup
-        self.size = len(indices)
-        self.minibatches = UniformMinibatches()
-        self._draws: dict[str, RoundDraws] = {}
+        super().__init__(client_id, indices, setup)
+        self.state: dict[str, Tensor] = {}
 
-    def poisons(self, round: int) -> bool:
-        """Whether this round's batches pass through `poison`: one fresh coin a round."""
-        if self.poison_probability in (0, 1):
-            return bool(self.poison_probability)
-        return bool(self.draws("poison coin", 1).onward(round)[0, 0] < self.poison_probability)
-
-    def poison(self, samples: Samples, positions: np.ndarray, weights: Tensor) -> Samples:
-        """What to train on in place of the samples at `positions` in this client's data.
-
-        `weights` are the global model's.
-        """
-        return samples
-
-    def draws(self, purpose: str, width: int) -> RoundDraws:
-        """This client's `width` uniform numbers a round, for a purpose."""
-        if purpose not in self._draws:
-            self._draws[purpose] = RoundDraws(self.setup.seed, purpose, self.id, width)
-        return self._draws[purpose]
+    @classmethod
+    def initial_state(cls, weights: Tensor) -> State:
+        """The tensors that a subclass keeps in `state`, given the model's flat weights."""
+        return {}
 
     def get_parameters(self, config: dict[str, Scalar]) -> NDArrays:
         return [self.setup.network.initial_weights.cpu().numpy().copy()]
@@ -75,13 +50,16 @@ class HonestClient(NumPyClient):
         `parameters` starts with the flat global weights. `config["arrays"]` names all of its
         arrays, with commas between.
         """
-        names = str(config.get("arrays", "weights")).split(",")
-        task = Task.from_arrays(
-            dict(zip(names, parameters, strict=True)),
-            self.setup.network.device,
-            round=int(config["server-round"]),
-            clients=[self.id],
-            lr=float(config.get("lr", self.setup.training.lr)),
-        )
-        replies = Cohort([self], task).train()
+        training, names = self.setup.training, str(config.get("arrays", "weights")).split(",")
+        arrays = dict(zip(names, parameters, strict=True)) | {
+            "round": np.array(int(config["server-round"])),
+            "lr": np.array(float(config.get("lr", training.lr))),
+            "clients": np.array([self.id]),
+            "fresh": np.array([]),
+        }
+        task = Task.from_arrays(arrays, self.setup.network.device)
+        state = {name: tensor[None] for name, tensor in self.state.items()}
+        replies = training([self], replace(task, state=state))
+        after = training.state_after(replies, self.setup.network.layout.parameter_count)
+        self.state |= {name: rows[0] for name, rows in after.items()}
         return [replies.updates[0].cpu().numpy()], self.size, {"loss": replies.losses.item()}

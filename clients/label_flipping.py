@@ -20,6 +20,7 @@ class LabelFlippingClient(HonestClient):
     ) -> None:
         super().__init__(client_id, indices, setup)
         self.attack, self.poison_probability = attack, attack.probability
+        self.poison_draws = not attack.is_built_in
         ranks = stream(setup.seed, "poisoned share", client=client_id).permutation(self.size)
         self._spared = ranks >= round(attack.share * self.size)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from fedrobust.core.runtime.shadowing import require_our_packages
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Loaded on first use, so that importing the package does not load torch.
 _EXPORTS = {
@@ -13,7 +13,7 @@ _EXPORTS = {
     "aggregate": "fedrobust.api.aggregation",
     "evaluate": "fedrobust.api.robustness",
     "Result": "fedrobust.storage.result",
-    "SweepResult": "fedrobust.sweeps.driver",
+    "SweepResult": "fedrobust.api.sweep_result",
     "report": "fedrobust.reporting",
     "results": "fedrobust.reporting",
     "InputError": "fedrobust.core.runtime.errors",
@@ -29,6 +29,7 @@ _EXPORTS = {
     "UpdateAttack": "clients.attacks.updates",
     "Model": "fedrobust.core.models",
     "Samples": "fedrobust.core.data.samples",
+    "Training": "clients.training",
     "HonestClient": "clients.honest",
     "LabelFlippingClient": "clients.label_flipping",
 }

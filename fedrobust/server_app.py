@@ -14,7 +14,8 @@ from fedrobust.core.data.cache import reusing_data
 from fedrobust.core.runtime.errors import InputError, RunError
 from fedrobust.deployment.coordinator import Coordinator
 from fedrobust.deployment.flower_link import FlowerLink
-from fedrobust.engines.flower.grid import GridEngine
+from fedrobust.engines.flower.engine import FlowerEngine
+from fedrobust.engines.flower.grid import SimulatedNodes
 from fedrobust.engines.flower.launcher import ENDINGS, JOBS
 from fedrobust.engines.jobs import Job, Runner, one_by_one
 from fedrobust.federation.experiment import Experiment
@@ -72,7 +73,7 @@ def _runner(grid: Grid, context: Context) -> Runner:
 
 
 def _play(grid: Grid, experiment: Experiment, folder: RunFolder, progress: Progress) -> None:
-    run_rounds(experiment, GridEngine(grid, experiment.manifest), folder, progress)
+    run_rounds(experiment, FlowerEngine(SimulatedNodes(grid, experiment)), folder, progress)
 
 
 def _run_single(grid: Grid, context: Context, manifest: Manifest, folder: RunFolder) -> None:
@@ -81,7 +82,7 @@ def _run_single(grid: Grid, context: Context, manifest: Manifest, folder: RunFol
     with PlainProgress(manifest.rounds) as progress:
         if context.run_config.get("sites"):
             coordinator = Coordinator(manifest, device, source, **files)
-            coordinator.run(FlowerLink(grid, coordinator.terms), folder, progress)
+            coordinator.run(FlowerLink(grid, coordinator.admission(folder)), folder, progress, grid)
         elif any(files.values()):
             raise InputError("test and public: are a deployed server's files, so set sites=true")
         else:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -67,14 +68,11 @@ def all_finite(values: Tensor) -> bool:
 
 
 def finite_only(replies: Replies) -> Replies:
-    if all_finite(replies.updates):
+    tensors = (replies.updates, *replies.state.values())
+    if all(map(all_finite, tensors)):
         return replies
-    finite = [all_finite(update) for update in replies.updates]
-    verdicts = list(zip(replies.clients, finite, strict=True))
+    finite = [all(map(all_finite, rows)) for rows in zip(*tensors, strict=True)]
+    verdicts = zip(replies.clients, finite, strict=True)
     rejections = [Rejection(client, NON_FINITE, True) for client, ok in verdicts if not ok]
-    return Replies(
-        [client for client, ok in verdicts if ok],
-        replies.updates[finite],
-        replies.losses[finite],
-        sorted([*replies.rejections, *rejections]),
-    )
+    kept = replies.part([row for row, ok in enumerate(finite) if ok])
+    return replace(kept, rejections=sorted([*replies.rejections, *rejections]))

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from fedrobust.core.config.settings import Component
 from fedrobust.core.config.values import Count, NonNegative, Positive, spelt
-from fedrobust.core.data.samples import Samples
+from fedrobust.core.data.samples import Bounds, Samples
 from fedrobust.core.evasion import Pgd, error_log_odds
-from fedrobust.core.gradients.network import Bounds
 
 # Far below any log-probability that matters, and finite, so that 0 * log 0 has a gradient.
 LEAST_LOG = -1e30

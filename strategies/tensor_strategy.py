@@ -1,11 +1,12 @@
 """A round on tensors: sample, screen, aggregate and step. Every engine runs these methods."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from fedrobust.core.data.samples import Samples
 from fedrobust.core.exchange import Replies
 from fedrobust.core.models.layout import Layout
 from fedrobust.core.runtime.seeds import seeded_if, stream
@@ -22,7 +23,8 @@ class RoundFacts(NamedTuple):
     """What the server knows of a round. Its plain step subtracts `step_size` times the aggregate.
 
     `sizes` has trusted sample counts, by client id. `public_update` computes the server's own
-    update on its public set, parameters only; each step and each preview may call it.
+    update on its public set, parameters only; each step and each preview may call it. With fewer
+    than `quorum` valid replies, the round is skipped.
     """
 
     round: int
@@ -32,6 +34,7 @@ class RoundFacts(NamedTuple):
     sizes: Mapping[int, float] | Sequence[float] | None = None
     public_update: Callable[[], Tensor] | None = None
     public: PublicSet | None = None
+    quorum: int = 0
 
 
 class Outcome(NamedTuple):
@@ -50,11 +53,26 @@ class Outcome(NamedTuple):
     aggregate: Tensor | None = None
     tolerated: int = 0
 
+    def counts(self) -> dict[str, Any]:
+        return {
+            "replies-used": len(self.replies.clients),
+            "replies-rejected": len(self.replies.rejections),
+            "round-skipped": int(bool(self.skipped)),
+        }
+
     def failure(self, rounds: int) -> str:
         reasons = dict.fromkeys(rejection.reason for rejection in self.replies.rejections)
         because = f" (replies: {'; '.join(list(reasons)[:3])})" if reasons else ""
         skipped = f"{rounds} rounds in a row were" if rounds > 1 else "the only round was"
         return f"{skipped} skipped: {self.skipped}{because}"
+
+
+class OpenRound[Received](Protocol):
+    """The server's side of a round whose task has gone out."""
+
+    def receive(self, received: Received, /) -> tuple[RoundFacts, Replies]: ...
+
+    def record(self, outcome: Outcome, /) -> None: ...
 
 
 class Memory(NamedTuple):
@@ -65,6 +83,10 @@ class Memory(NamedTuple):
 
 
 class TensorStrategy:
+    """`shared` is the batch, if any, that goes out with the next round's model."""
+
+    shared: Samples | None = None
+
     def __init__(self, defence: Defence, optimizer: ServerOptimizer, seed: int) -> None:
         self.defence, self.optimizer, self.seed = defence, optimizer, seed
         self._memory = Memory({}, {})
@@ -89,6 +111,13 @@ class TensorStrategy:
             chosen[0] = required
         return sorted(chosen)
 
+    def finish[Received](self, round: OpenRound[Received], received: Received) -> Outcome:
+        """The second half of every round, on every engine."""
+        facts, replies = round.receive(received)
+        round.record(outcome := self.step(facts, replies))
+        self.after_step(facts, outcome)
+        return outcome
+
     def step(self, facts: RoundFacts, replies: Replies) -> Outcome:
         """Screen, aggregate, and move the weights."""
         outcome, self._memory = self._attempt(facts, replies)
@@ -108,8 +137,15 @@ class TensorStrategy:
         malformed = sum(refused.malformed for refused in replies.rejections)
         defence = self.defence.after_screening(malformed)
         f = defence.rule.tolerated
-        if shortfall := defence.shortfall_among(replies.clients):
+        short = len(replies.clients) < facts.quorum
+        shortfall = defence.shortfall_among(replies.clients)
+        if short:
+            shortfall = (
+                f"the quorum is {facts.quorum} valid replies, and {len(replies.clients)} came"
+            )
+        if shortfall:
             overflowed = {refused.reason for refused in replies.rejections} == {NON_FINITE}
+            overflowed &= not (short and replies.clients)
             return Outcome(weights, replies, None, shortfall, overflowed, None, f), self._memory
 
         parameters, updates = weights, replies.updates

@@ -1,6 +1,7 @@
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from fedrobust import RobustStrategy
 from fedrobust.core.runtime.seeds import stream
 
 
@@ -31,7 +32,23 @@ class FakeGrid(Grid):
         return [message.metadata.message_id for message in messages]
 
     def pull_messages(self, message_ids):
-        return [self._replies.pop()] if self._replies else []
+        wanted = [own for own in self._replies if own.metadata.reply_to_message_id in message_ids]
+        for reply in wanted[-1:]:
+            self._replies.remove(reply)
+        return wanted[-1:]
 
     def _shuffled(self, items):
         return [items[index] for index in self._order.permutation(len(items))]
+
+
+def watch_the_strategy(monkeypatch):
+    """Gives the list that gets each call of the two methods, with its round."""
+    calls = []
+    for name in ("configure_train", "aggregate_train"):
+
+        def watched(self, round, *arguments, name=name, method=getattr(RobustStrategy, name)):  # noqa: B008
+            calls.append((name, round))
+            return method(self, round, *arguments)
+
+        monkeypatch.setattr(RobustStrategy, name, watched)
+    return calls

@@ -58,6 +58,12 @@ def test_the_page_on_your_own_code_runs():
     assert fedrobust.run("mine.yaml").summary["recall"] == 1
 
 
+def test_the_page_on_models_runs():
+    Path("net.py").write_text(*blocks("models.md", "python"))
+    Path("m.yaml").write_text(*blocks("models.md", "yaml"))
+    assert fedrobust.run("m.yaml").model()[1][2].in_features == 64
+
+
 def test_the_page_on_manifests_runs():
     Path("m.yaml").write_text(*blocks("manifests.md", "yaml"))
     assert fedrobust.run("m.yaml").accuracy > 0.5

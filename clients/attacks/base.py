@@ -1,11 +1,14 @@
 """What every attack has: the clients that mount it."""
 
+from collections.abc import Callable, Collection
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
+from torch import Tensor
 
 from fedrobust.core.config.settings import Component, SettingError
 from fedrobust.core.config.values import OneOrMany, Whole
+from fedrobust.core.exchange import Replies
 
 
 class Attack(Component):
@@ -34,3 +37,23 @@ class Attack(Component):
 
     def require(self, client_count: int, cohort_size: int) -> None:
         """Raise an `InputError` if it would be no attack among these clients."""
+
+    @property
+    def forges_updates(self) -> bool:
+        return False
+
+    def tamper(
+        self,
+        replies: Replies,
+        attackers: Collection[int],
+        *,
+        parameter_count: int,
+        defence: Callable[[Replies], Tensor | None],
+        seed: int,
+        round: int,
+    ) -> Replies:
+        """The finite `replies`, which stay unchanged, with the attackers' updates forged.
+
+        `defence` gives the server's aggregate without changing its state.
+        """
+        return replies

@@ -110,7 +110,13 @@ class Backdoor(DataAttack):
         trigger.fill_(self.trigger_value)
         return Samples(inputs, torch.full_like(samples.labels, self._target(victim)))
 
-    def tamper(self, replies: Replies, attackers: Collection[int], parameter_count: int) -> Replies:
+    @property
+    def forges_updates(self) -> bool:
+        return self.scale != 1
+
+    def tamper(
+        self, replies: Replies, attackers: Collection[int], *, parameter_count: int, **_: object
+    ) -> Replies:
         scales = [[self.scale if client in attackers else 1] for client in replies.clients]
         updates = replies.updates.clone()
         updates[:, :parameter_count] *= updates.new_tensor(scales).view(-1, 1)

@@ -1,112 +1,199 @@
 """Clients that work on one task together, along a leading client axis."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from clients.training.augmentation import DRAWS_PER_IMAGE
-from clients.training.minibatches import Minibatch
+from clients.training.augmentation import DRAWS_PER_IMAGE, Augmentation
+from clients.training.member import Member
+from clients.training.minibatches import Minibatch, draw, gather
 from fedrobust.core.data.samples import Samples
 from fedrobust.core.evasion import GradientEvasion
-from fedrobust.core.exchange import Replies, Task
-from fedrobust.core.gradients.cohort import Batch, cohort_gradients
-from fedrobust.core.runtime.seeds import stream, uniform_rows
-
-if TYPE_CHECKING:
-    from clients.honest import HonestClient
+from fedrobust.core.exchange import State, Task
+from fedrobust.core.gradients.batch import Batch, Pass
+from fedrobust.core.models.layout import Entry
+from fedrobust.core.runtime.seeds import seeded_globals, stream, uniform_rows
 
 
 class Cohort:
-    """The clients of `task`, in its order. They share one `ClientSetup`."""
+    """The clients of `task`, in its order, as a local method sees them.
 
-    def __init__(self, clients: Sequence[HonestClient], task: Task) -> None:
-        self.clients, self.task = clients, task
-        self.setup = clients[0].setup
-        self.network = self.setup.network
+    A method deals in the trainable parameters only. The cohort follows the buffers and the losses.
+    """
 
-    def train(self) -> Replies:
-        return Replies(self.task.clients, *self.setup.training.updates(self))
+    def __init__(
+        self,
+        clients: Sequence[Member],
+        task: Task,
+        augment: Sequence[Augmentation] = (),
+        initial_state: State | None = None,
+    ) -> None:
+        self.clients, self.task, self.round, self.lr = clients, task, task.round, task.lr
+        self._augment, self._initial_state = augment, initial_state or {}
+        self._setup = clients[0].setup
+        self.network = self._setup.network
+        self.weights, self.buffers = task.weights, None
+        if self.network.layout.buffers:
+            count = self.network.layout.parameter_count
+            self.weights = task.weights[:count]
+            self.buffers = task.weights[count:].repeat(len(clients), 1)
+        self.idle: Set[tuple[int, Entry]] = frozenset()
+        self._losses: list[tuple[list[int] | None, Tensor]] = []
+        self._poison_streams: dict[int, np.random.Generator] = {}
+
+    def __len__(self) -> int:
+        return len(self.clients)
 
     @cached_property
     def streams(self) -> list[np.random.Generator]:
         """Each client's randomness for this round. Starting it takes time, so it waits for use."""
-        return [stream(self.setup.seed, "training", self.task.round, c.id) for c in self.clients]
+        return [stream(self._setup.seed, "training", self.round, c.id) for c in self.clients]
 
-    def part(self, rows: list[int]) -> Cohort:
-        """These rows' clients, which go on drawing from the same streams."""
-        part = Cohort([self.clients[row] for row in rows], self.task)
-        part.streams = [self.streams[row] for row in rows]
-        return part
+    @cached_property
+    def state(self) -> dict[str, Tensor]:
+        """A row for each client, to change or replace. It comes back in its next round."""
+        task, state = self.task, {}
+        started = [row for row, client in enumerate(task.clients) if client not in task.fresh]
+        for name, initial in self._initial_state.items():
+            state[name] = initial.expand(len(self), *initial.shape).clone()
+            if name in task.state:
+                state[name][started] = task.state[name][started]
+        return state
+
+    def draw(self, batch_size: int | str) -> Minibatch:
+        """This round's minibatch for each client, drawn with replacement; or all for `full`."""
+        if isinstance(batch_size, str):
+            return self.gather([np.arange(client.size) for client in self.clients])
+        return draw(self.clients, self.round, batch_size)
+
+    def gather(self, positions: Sequence[np.ndarray], rows: list[int] | None = None) -> Minibatch:
+        """The samples at these positions in each client's data, for all the clients or some."""
+        return gather(_chosen(self.clients, rows), positions)._replace(rows=rows)
+
+    def gradients(self, weights: Tensor, minibatch: Minibatch) -> Tensor:
+        """A row for each of the minibatch's clients, at one vector of weights or at a row each."""
+        onto = weights.new_zeros(len(minibatch.positions), len(self.weights))
+        self.add_gradients(onto, weights, minibatch)
+        return onto
 
     def add_gradients(
-        self,
-        onto: Tensor,
-        weights: Tensor,
-        minibatch: Minibatch,
-        scales: Sequence[float] = (1.0,),
-    ) -> Tensor:
-        """Add the scaled gradients of one step's objective, a sum of mean losses, and return it.
+        self, onto: Tensor, weights: Tensor, minibatch: Minibatch, scales: Sequence[float] = (1.0,)
+    ) -> None:
+        """Add the scaled gradients of one step's objective, a sum of mean losses.
 
-        They are over each client's minibatch, over the server's shared
-        examples, and for a client with an adversary over its perturbed copy of those samples.
+        They are over each client's minibatch, over the server's shared examples, and for a client
+        with an adversary over its perturbed copy of those samples.
         """
-        batch = self._altered(minibatch)
-        first, *others = (self._pass(weights, b, onto, scales) for b in self._with_shared(batch))
-        losses = sum(others, first)
-        for adversary in dict.fromkeys(filter(None, (c.adversary for c in self.clients))):
-            rows = [row for row, client in enumerate(self.clients) if client.adversary == adversary]
-            part, own = self.part(rows), weights.expand(len(self.clients), -1)[rows]
-            perturbed, sums = part._perturbed(own, batch.part(rows), adversary), onto[rows]
-            own_scales = [scales[row % len(scales)] for row in rows]
-            losses[rows] += part._pass(own, perturbed, sums, own_scales)
-            onto[rows] = sums
-        return losses
+        rows, execution = minibatch.rows, self.network.execution
+        clients, buffers = _chosen(self.clients, rows), self.buffers
+        streams = _chosen(self.streams, rows) if execution.draws else ()
+        if buffers is not None and rows is not None:
+            buffers = buffers[rows]
+        batch = self._altered(minibatch, clients)
+        first, *others = self._with_shared(batch)
+        work = Pass(weights, first, onto, scales, streams, buffers, self.lr)
+        losses, self.idle = execution.add_gradients(work)
+        for other in others:
+            passed = execution.add_gradients(work._replace(batch=other, lr=None))
+            losses, self.idle = losses + passed.losses, self.idle & passed.idle
+        for adversary in dict.fromkeys(filter(None, [client.adversary for client in clients])):
+            own = [row for row, client in enumerate(clients) if client.adversary == adversary]
+            sources = _chosen(_chosen(self.streams, rows), own)
+            losses[own] += self._add_adversarial(
+                work._replace(batch=batch), own, sources, adversary
+            )
+        if self.buffers is not None and buffers is not None and rows is not None:
+            self.buffers[rows] = buffers
+        self._losses.append((rows, losses))
+
+    def mean_losses(self) -> Tensor:
+        """Each client's objective, averaged over its steps."""
+        if len(self._losses) == 1 and self._losses[0][0] is None:
+            return self._losses[0][1]
+        totals, steps = self.weights.new_zeros(2, len(self))
+        if self._losses:
+            rows = [row for own, _ in self._losses for row in own or range(len(self))]
+            losses = torch.cat([losses for _, losses in self._losses]).to(totals)
+            index = torch.tensor(rows, device=losses.device)
+            totals.index_add_(0, index, losses)
+            steps.index_add_(0, index, torch.ones_like(losses))
+        return totals / steps
 
     def _with_shared(self, batch: Batch) -> list[Batch]:
         """The two go in one pass, unless the model might mix samples, as BatchNorm does."""
-        shared, count = self.task.shared, len(self.clients)
+        shared, count = self.task.shared, len(batch.counts)
         if not shared:
             return [batch]
-        if self.network.stackable:
+        if not self.network.execution.mixes_samples:
             return [batch.followed_by(shared)]
         inputs, labels = (t.expand(count, *t.shape) for t in (shared.inputs, shared.labels))
         return [batch, Batch(inputs, labels, [len(shared)] * count)]
 
-    def _pass(self, weights: Tensor, batch: Batch, onto: Tensor, scales: Sequence[float]) -> Tensor:
-        streams = () if self.network.execution == "dense" else self.streams
-        return cohort_gradients(self.network, weights, batch, streams, onto, scales).losses
-
-    def _altered(self, minibatch: Minibatch) -> Batch:
-        """Poisoned, then augmented."""
-        positions, (inputs, labels, counts, _) = minibatch
-        for row, client in enumerate(self.clients):
-            if client.poisons(self.task.round):
-                own = positions[row]
+    def _altered(self, minibatch: Minibatch, clients: Sequence[Member]) -> Batch:
+        """Poisoned, then augmented. The minibatch stays as it is, since it may be used again."""
+        inputs, labels, counts, _ = minibatch.batch
+        for row, client in enumerate(clients):
+            if client.poisons(self.round):
+                own = minibatch.positions[row]
+                if labels is minibatch.batch.labels:
+                    inputs, labels = inputs.clone(), labels.clone()
                 real = Samples(inputs[row, : len(own)], labels[row, : len(own)])
-                poisoned = client.poison(real, own, self.task.weights)
+                poisoned = self._poisoned(client, real, own)
                 if poisoned.stored is not real.stored:
                     real.stored.copy_(poisoned.inputs)
                 real.labels.copy_(poisoned.labels)
-        for augmentation in self.setup.training.augment:
-            uniform = uniform_rows(self.streams, counts, [DRAWS_PER_IMAGE], inputs).flatten(0, 1)
+        for augmentation in self._augment:
+            streams = _chosen(self.streams, minibatch.rows)
+            uniform = uniform_rows(streams, counts, [DRAWS_PER_IMAGE], inputs).flatten(0, 1)
             inputs = augmentation.apply(inputs.flatten(0, 1), uniform).reshape(inputs.shape)
         return Batch(inputs, labels, counts)
 
-    def _perturbed(self, weights: Tensor, batch: Batch, adversary: GradientEvasion) -> Batch:
-        """Each client attacks its own current model, in evaluation mode."""
-        shape = batch.inputs.shape
+    def _poisoned(self, client: Member, samples: Samples, positions: np.ndarray) -> Samples:
+        if not client.poison_draws:
+            return client.poison(samples, positions, self.task.weights)
+        if client.id not in self._poison_streams:
+            self._poison_streams[client.id] = stream(
+                self._setup.seed, "poison", self.round, client.id
+            )
+        with seeded_globals(self._poison_streams[client.id], self.network.device):
+            return client.poison(samples, positions, self.task.weights)
+
+    def _add_adversarial(
+        self,
+        work: Pass,
+        rows: list[int],
+        streams: Sequence[np.random.Generator],
+        adversary: GradientEvasion,
+    ) -> Tensor:
+        """These rows' clients attack their own current models, in evaluation mode."""
+        batch, execution, onto = work.batch.part(rows), self.network.execution, work.onto[rows]
+        weights, shape = work.weights.expand(len(work.onto), -1)[rows], batch.inputs.shape
+        buffers = None if work.buffers is None else work.buffers[rows]
+        models = weights if buffers is None else torch.cat([weights, buffers], 1)
 
         def objective(points: Tensor, _: Tensor) -> tuple[Tensor, None]:
-            logits = self.network.cohort_logits(weights, points.view(shape))
+            logits = execution.cohort_logits(models, points.view(shape))
             return adversary.losses(logits, batch.labels), None
 
         def uniform() -> Tensor:
-            return uniform_rows(self.streams, batch.counts, shape[2:], weights).flatten(0, 1)
+            return uniform_rows(streams, batch.counts, shape[2:], weights).flatten(0, 1)
 
         points = adversary.perturb(
-            objective, batch.inputs.flatten(0, 1), uniform, self.setup.bounds
+            objective, batch.inputs.flatten(0, 1), uniform, self._setup.bounds
         )
-        return batch._replace(inputs=points.view(shape))
+        scales = [work.scales[row % len(work.scales)] for row in rows]
+        perturbed = batch._replace(inputs=points.view(shape))
+        passed = execution.add_gradients(Pass(weights, perturbed, onto, scales, streams, buffers))
+        work.onto[rows] = onto
+        if work.buffers is not None and buffers is not None:
+            work.buffers[rows] = buffers
+        unused = {(rows[row], entry) for row, entry in passed.idle}
+        self.idle = {own for own in self.idle if own[0] not in rows or own in unused}
+        return passed.losses
+
+
+def _chosen[Item](items: Sequence[Item], rows: list[int] | None) -> Sequence[Item]:
+    return items if rows is None else [items[row] for row in rows]

@@ -2,26 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fedrobust.core.gradients.cohort import Batch
-
-if TYPE_CHECKING:
-    from clients.honest import HonestClient
+from clients.training.member import Member
+from fedrobust.core.gradients.batch import Batch
 
 MAX_VALUES_AHEAD = 1 << 18
 MAX_ROUNDS_AHEAD = 32
 
-Clients = Sequence["HonestClient"]
+Clients = Sequence[Member]
 
 
 class Minibatch(NamedTuple):
-    """A copy of the samples at `positions` in each client's data, which its user may change."""
+    """The samples at `positions` in each client's data, for a cohort's `rows` or for all."""
 
     positions: Sequence[np.ndarray] | np.ndarray
     batch: Batch
+    rows: list[int] | None = None
 
 
 def gather(clients: Clients, positions: Sequence[np.ndarray]) -> Minibatch:
@@ -29,10 +29,10 @@ def gather(clients: Clients, positions: Sequence[np.ndarray]) -> Minibatch:
     indices = np.zeros((1, len(counts), max(counts)), np.int64)
     for row, (client, own) in enumerate(zip(clients, positions, strict=True)):
         indices[0, row, : len(own)] = client.indices[own]
-    return Minibatch(positions, *_batches(clients, indices, counts))
+    return Minibatch(positions, _batches(clients, indices, counts)[0])
 
 
-class UniformMinibatches:
+class _Ahead:
     """Draws with replacement, for cohorts that start with one client.
 
     A small minibatch costs more in calls than in bytes. So while the cohort stays the same, those
@@ -40,17 +40,26 @@ class UniformMinibatches:
     """
 
     def __init__(self) -> None:
-        self._expected: tuple[int, list[int]] | None = None
+        self._expected: tuple[int, int, list[int]] | None = None
         self._ahead: list[Minibatch] = []
 
     def at(self, round: int, clients: Clients, width: int) -> Minibatch:
         ids = [client.id for client in clients]
-        steady, self._expected = self._expected == (round, ids), (round + 1, ids)
+        steady, self._expected = self._expected == (round, width, ids), (round + 1, width, ids)
         if not (steady and self._ahead):
             values = len(clients) * width * math.prod(clients[0].setup.network.shape)
             span = min(MAX_ROUNDS_AHEAD, 1 + MAX_VALUES_AHEAD // values) if steady else 1
             self._ahead = _drawn(clients, width, round, span)[::-1]
         return self._ahead.pop()
+
+
+_ahead: WeakKeyDictionary[Member, _Ahead] = WeakKeyDictionary()
+
+
+def draw(clients: Clients, round: int, width: int) -> Minibatch:
+    if (ahead := _ahead.get(clients[0])) is None:
+        ahead = _ahead[clients[0]] = _Ahead()
+    return ahead.at(round, clients, width)
 
 
 def _drawn(clients: Clients, width: int, round: int, span: int) -> list[Minibatch]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fedrobust.core.evasion import Evasion
-from fedrobust.core.runtime.errors import InputError
+from fedrobust.core.runtime.errors import InputError, blaming
 from fedrobust.core.runtime.tuning import tuned
 from fedrobust.deployment.coordinator import Coordinator
 from fedrobust.federation.experiment import Experiment
@@ -49,17 +49,18 @@ def evaluations(
         raise InputError(f"samples: expected 1 or more, got {samples}")
     planned = _planned(target, attacks, epsilons)
     model = Classifier(*target.network(device))
-    experiment = _experiment(target, device)
-    recorded, inputs = target.summary["inputs"], experiment.inputs
+    party = _party(target, device)
+    recorded, inputs = target.summary["inputs"], party.identity.inputs
     if other_data(recorded, inputs):
         raise InputError(f"{target.folder}: its data has changed since the run")
     if cause := other_code(recorded, inputs, [k for k in inputs["code"] if "evaluation." in k]):
         raise InputError(f"{target.folder}: holds a run {cause}")
-    bounds = experiment.checked_bounds()
+    definition, bounds = party.definition, party.definition.bounds
+    definition.require_perturbable([party.scorer.test], black_box=source is not None)
     for _, attack in planned:
-        attack.require(experiment.dataset.shape, len(experiment.classes), bounds)
+        attack.require(definition.network.shape, len(definition.classes), bounds)
     surrogate = None if source is None else _surrogate(_opened(source), target, device)
-    test = attack_subset(experiment.dataset.test, samples)
+    test = attack_subset(party.scorer.test, samples)
 
     def row(label: str, attack: Evasion | None, accuracy: float | None) -> dict[str, Any]:
         epsilon, settings = (attack.epsilon, attack.resolved()) if attack else (0.0, None)
@@ -83,7 +84,7 @@ def read_epsilons(text: str) -> list[str]:
     return values
 
 
-def _experiment(run: Result, device: str) -> Experiment:
+def _party(run: Result, device: str) -> Experiment | Coordinator:
     if (files := run.summary["inputs"].get("deployed")) is None:
         return Experiment(run.manifest, device, str(run.folder))
     if not files["test"]:
@@ -115,4 +116,7 @@ def _surrogate(source: Result, target: Result, device: str) -> Classifier:
         theirs, ours = source.summary["inputs"][key], target.summary["inputs"][key]
         if theirs != ours:
             raise InputError(f"{source.folder}: its data has {key} {theirs}, the target's {ours}")
-    return Classifier(*source.network(device))
+    network, weights = source.network(device)
+    with blaming(str(source.folder)):
+        network.require_input_gradients()
+    return Classifier(network, weights)

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fedrobust.api.sweep_result import SweepResult
 from fedrobust.core.data.cache import reusing_data
 from fedrobust.core.runtime.errors import InputError
 from fedrobust.engines.flower.availability import why_no_ray
@@ -22,7 +23,7 @@ from fedrobust.storage.identity import DIGEST_LENGTH
 from fedrobust.storage.placement import place
 from fedrobust.storage.result import Result
 from fedrobust.storage.run_folder import RunFolder
-from fedrobust.sweeps.driver import SweepResult, run_sweep
+from fedrobust.sweeps.driver import run_sweep
 from fedrobust.sweeps.plan import Plan, plan_sweep
 from fedrobust.sweeps.processes import in_processes, worker_devices
 
@@ -66,7 +67,8 @@ def run(
         plan = plan_sweep(draft)
         folder = DEFAULT_PARENT / Path(draft.name).stem if out is None else Path(out)
         say = partial(print, flush=True) if progress else lambda line: None
-        return run_sweep(plan, folder, means.runner(plan, stack), say, tensorboard)
+        outcome = run_sweep(plan, folder, means.runner(plan, stack), say, tensorboard)
+        return SweepResult(outcome.folder, outcome.statuses, outcome.errors)
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,6 @@ def _run_single(draft: Draft, out: Out, means: _Means, tensorboard: bool, visibl
 
 def _default_folder(experiment: Experiment) -> Path:
     """The same settings and data find their folder again, and any others get a new one."""
-    stem = Path(experiment.source).stem
+    stem = Path(experiment.definition.source).stem
     namesakes = f"{glob.escape(stem)}-{'?' * DIGEST_LENGTH}*/"
     return place([experiment.identity], [stem], DEFAULT_PARENT, namesakes, continuing=False)[0]

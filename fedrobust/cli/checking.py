@@ -3,11 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fedrobust.core.data.cache import reusing_data
 from fedrobust.core.runtime.capacity import in_units
+from fedrobust.core.runtime.seeds import CPU
+from fedrobust.deployment.coordinator import require_deployable
+from fedrobust.federation.definition import Definition
 from fedrobust.federation.experiment import Experiment
 from fedrobust.federation.memory import memory_needs
 from fedrobust.manifest.loading import Source, read_draft
+from fedrobust.manifest.schema import Manifest
 from fedrobust.sweeps.plan import plan_sweep
 
 MAX_CLIENTS_SHOWN = 20
@@ -19,7 +25,9 @@ def description(source: Source, overrides: Mapping[str, Any]) -> str:
     draft = read_draft(source, overrides)
     with reusing_data():
         if draft.sweep is None:
-            return _settings_and_split(Experiment(draft.single(), source=draft.name), ["1 run"])
+            if (manifest := draft.single()).data.is_only_described:
+                return _settings_for_a_server(manifest, draft.name)
+            return _settings_and_split(Experiment(manifest, source=draft.name), ["1 run"])
         runs = plan_sweep(draft).runs
         notes = [f"{len(runs)} runs, all valid; the first is shown"]
         for axis, labels in draft.sweep.axes.items():
@@ -28,10 +36,23 @@ def description(source: Source, overrides: Mapping[str, Any]) -> str:
         return _settings_and_split(Experiment(runs[0].manifest, source=draft.name), notes)
 
 
+def _settings_for_a_server(manifest: Manifest, source: str) -> str:
+    require_deployable(manifest, source)
+    data = manifest.data
+    definition = Definition(manifest, data.shape or (), data.class_names, CPU, source)
+    definition.require([])
+    absent = f"{str(data.path)!r} is not here" if data.path else "it names no data"
+    notes = [
+        f"{absent}, so this is checked as a deployed server's manifest",
+        f"{definition.network.layout.parameter_count} parameters; {manifest.clients.count} sites",
+    ]
+    return manifest.text() + "".join(f"\n# {note}" for note in notes)
+
+
 def _settings_and_split(experiment: Experiment, runs: list[str]) -> str:
     """The resolved manifest, then the split as comments, so that the whole is a manifest too."""
     data, attackers = experiment.dataset, experiment.manifest.attackers
-    counts = experiment.class_counts()
+    counts = np.array(experiment.class_counts)
     shown = (
         [repr(name)[1:-1] for name in data.classes]
         if len(data.classes) <= MAX_CLASSES_SHOWN

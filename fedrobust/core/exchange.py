@@ -1,7 +1,7 @@
-"""What the server sends for a round, and what comes back."""
+"""What the server sends for a round and what comes back, and the arrays that either travels as."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,20 +10,25 @@ from torch import Tensor
 
 from fedrobust.core.data.samples import Samples
 
+STATE = "state/"
+
+Arrays = dict[str, np.ndarray]
+State = Mapping[str, Tensor]
+
 
 @dataclass(frozen=True)
 class Task:
     """One round's work for `clients`, in rising order of id.
 
-    `momenta` has a row for each client, and `fresh` lists those with no momentum yet.
-    `shared` is a batch that every client adds to each of its steps.
+    Each tensor of `state` has a row for each client, which means nothing for the `fresh` ones,
+    who have no state yet. `shared` is a batch that every client adds to each of its steps.
     """
 
     round: int
     clients: list[int]
     weights: Tensor
     lr: float
-    momenta: Tensor | None = None
+    state: State = field(default_factory=dict)
     fresh: Sequence[int] = ()
     shared: Samples | None = None
 
@@ -31,38 +36,47 @@ class Task:
         """The same task for the clients in these rows only."""
         clients = [self.clients[row] for row in rows]
         fresh = sorted(set(self.fresh) & set(clients))
-        momenta = None if self.momenta is None or fresh == clients else self.momenta[rows]
-        return replace(self, clients=clients, momenta=momenta, fresh=fresh)
+        state = {} if fresh == clients else _rows(self.state, rows)
+        return replace(self, clients=clients, state=state, fresh=fresh)
 
     @property
     def nbytes(self) -> int:
         """What the clients would receive if each had a machine of its own."""
-        started = 0 if self.momenta is None else len(self.clients) - len(self.fresh)
-        shared = self.shared.stored.nbytes + self.shared.labels.nbytes if self.shared else 0
-        return len(self.clients) * (self.weights.nbytes + shared) + started * self.weights.nbytes
+        count, shared = len(self.clients), self.shared
+        common = self.weights.nbytes + (
+            shared.stored.nbytes + shared.labels.nbytes if shared else 0
+        )
+        state = sum([rows.nbytes for rows in self.state.values()])
+        return count * common + state // count * (count - len(self.fresh))
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        tensors = {"weights": self.weights, "momenta": self.momenta}
+    def arrays(self) -> Arrays:
+        tensors = {"weights": self.weights}
         if self.shared:
             tensors |= {"shared_inputs": self.shared.stored, "shared_labels": self.shared.labels}
-        return {key: value.cpu().numpy() for key, value in tensors.items() if value is not None}
+        return _to_arrays(tensors, self.state) | {
+            "round": np.array([self.round], np.int64),
+            "lr": np.array([self.lr], np.float64),
+            "clients": np.array(self.clients, np.int64),
+            "fresh": np.array(self.fresh, np.int64),
+        }
 
     @classmethod
-    def from_arrays(
-        cls,
-        arrays: Mapping[str, np.ndarray],
-        device: torch.device,
-        *,
-        round: int,
-        clients: list[int],
-        lr: float,
-        fresh: Sequence[int] = (),
-    ) -> Task:
-        tensors = {key: torch.as_tensor(value, device=device) for key, value in arrays.items()}
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], device: torch.device) -> Task:
+        def tensor(key: str) -> Tensor:
+            return torch.as_tensor(arrays[key], device=device)
+
         shared = None
-        if "shared_inputs" in tensors:
-            shared = Samples(tensors["shared_inputs"], tensors["shared_labels"])
-        return cls(round, clients, tensors["weights"], lr, tensors.get("momenta"), fresh, shared)
+        if "shared_inputs" in arrays:
+            shared = Samples(tensor("shared_inputs"), tensor("shared_labels"))
+        return cls(
+            arrays["round"].item(),
+            arrays["clients"].tolist(),
+            tensor("weights"),
+            arrays["lr"].item(),
+            {key.removeprefix(STATE): tensor(key) for key in arrays if key.startswith(STATE)},
+            arrays["fresh"].tolist(),
+            shared,
+        )
 
 
 class Rejection(NamedTuple):
@@ -75,12 +89,13 @@ class Rejection(NamedTuple):
 
 @dataclass(frozen=True)
 class Replies:
-    """An update, which is a descent direction, and a training loss for each of `clients`."""
+    """A row for each of `clients`: its update (a descent direction), its loss and its new state."""
 
     clients: list[int]
     updates: Tensor
     losses: Tensor
     rejections: Sequence[Rejection] = ()
+    state: State = field(default_factory=dict)
 
     @classmethod
     def refused(cls, weights: Tensor, rejections: Sequence[Rejection]) -> Replies:
@@ -89,9 +104,47 @@ class Replies:
     @classmethod
     def joined(cls, parts: Sequence[Replies]) -> Replies:
         """Order by client id, so that the order of arrival cannot change a result."""
-        clients = [client for part in parts for client in part.clients]
-        updates = torch.cat([part.updates for part in parts])
-        losses = torch.cat([part.losses for part in parts])
         rejections = sorted(rejection for part in parts for rejection in part.rejections)
+        parts = sorted([own for own in parts if own.clients] or parts, key=lambda own: own.clients)
+        clients = [client for part in parts for client in part.clients]
+        whole = cls(
+            clients,
+            torch.cat([part.updates for part in parts]),
+            torch.cat([part.losses for part in parts]),
+            rejections,
+            {name: torch.cat([part.state[name] for part in parts]) for name in parts[0].state},
+        )
         order = sorted(range(len(clients)), key=clients.__getitem__)
-        return cls(sorted(clients), updates[order], losses[order], rejections)
+        return whole if clients == sorted(clients) else whole.part(order)
+
+    def part(self, rows: list[int]) -> Replies:
+        clients, state = [self.clients[row] for row in rows], _rows(self.state, rows)
+        return Replies(clients, self.updates[rows], self.losses[rows], self.rejections, state)
+
+    @property
+    def nbytes(self) -> int:
+        return self.updates.nbytes + sum([rows.nbytes for rows in self.state.values()])
+
+    def arrays(self) -> Arrays:
+        return _to_arrays({"updates": self.updates, "losses": self.losses}, self.state)
+
+    @staticmethod
+    def form(count: int, weights: Tensor, state: State) -> Arrays:
+        """The keys, shapes and dtypes of `arrays`, given one client's state. It takes no memory."""
+        one = _to_arrays({"updates": weights, "losses": weights[0]}, state)
+        return {key: np.broadcast_to(like, (count, *like.shape)) for key, like in one.items()}
+
+    @classmethod
+    def from_tensors(cls, clients: list[int], tensors: State, device: torch.device) -> Replies:
+        own = {key: tensor.to(device) for key, tensor in tensors.items()}
+        state = {key.removeprefix(STATE): own[key] for key in own if key.startswith(STATE)}
+        return cls(clients, own["updates"], own["losses"], (), state)
+
+
+def _rows(state: State, rows: list[int]) -> State:
+    return {name: tensor[rows] for name, tensor in state.items()}
+
+
+def _to_arrays(tensors: State, state: State) -> Arrays:
+    named = {**tensors, **{STATE + name: tensor for name, tensor in state.items()}}
+    return {key: tensor.numpy(force=True) for key, tensor in named.items()}

@@ -3,12 +3,15 @@
 import ipaddress
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
@@ -42,7 +45,7 @@ class Keys(NamedTuple):
     def read(cls, folder: Path) -> Keys:
         try:
             keys = cls(*((folder / name).read_bytes() for name in (AUTHORITY, CERTIFICATE, KEY)))
-            x509.load_pem_x509_certificate(keys.authority)
+            authorities = x509.load_pem_x509_certificates(keys.authority)
             certificate, key = keys.parsed()
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}") from None
@@ -50,6 +53,11 @@ class Keys(NamedTuple):
             raise InputError(f"{folder}: its keys are not unencrypted PEM files") from None
         if certificate.public_key() != key.public_key():
             raise InputError(f"{folder}: {KEY} does not belong to {CERTIFICATE}")
+        if not any(_has_signed(authority, certificate) for authority in authorities):
+            raise InputError(
+                f"{folder}: {CERTIFICATE} is from another authority than {AUTHORITY}; all three "
+                "files must come from one folder of `fedrobust certificates`"
+            )
         if (end := certificate.not_valid_after_utc) < datetime.now(UTC):
             raise InputError(f"{folder / CERTIFICATE}: expired on {end:%Y-%m-%d}")
         return keys
@@ -60,6 +68,14 @@ class Keys(NamedTuple):
 
     def files(self) -> dict[str, bytes]:
         return {AUTHORITY: self.authority, CERTIFICATE: self.certificate, KEY: self.key}
+
+
+def _has_signed(authority: x509.Certificate, certificate: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(authority)
+    except ValueError, TypeError, InvalidSignature:
+        return False
+    return True
 
 
 def write_certificates(folder: Path, sites: int, hosts: Sequence[str], days: int) -> list[Path]:
@@ -82,7 +98,7 @@ def write_certificates(folder: Path, sites: int, hosts: Sequence[str], days: int
                 files = _issue(name, authority, days).files() | _node_keys()
                 made.append(_write(folder / name, files))
     except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from None
+        raise InputError(f"{error.filename or folder}: {error.strerror}") from None
     return made
 
 
@@ -157,9 +173,16 @@ def _node_keys() -> dict[str, bytes]:
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> Path:
-    folder.mkdir(0o700, parents=True)
-    for name, content in files.items():
-        mode = 0o600 if name.endswith(".key") else 0o644
-        with os.fdopen(os.open(folder / name, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
-            file.write(content)
-    return folder
+    """Whole or not at all, since a folder that exists is never written again."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
+    try:
+        for name, content in files.items():
+            mode = 0o600 if name.endswith(".key") else 0o644
+            with os.fdopen(os.open(draft / name, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        return draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

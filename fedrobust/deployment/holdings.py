@@ -1,4 +1,4 @@
-"""The samples that one party holds, numbered as the whole run numbers its classes."""
+"""The samples that one party holds, with the whole run's order of classes and of columns."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,38 +7,46 @@ from typing import NamedTuple
 import numpy as np
 
 from fedrobust.core.data.files import naming, read_parts
-from fedrobust.core.data.files.assembly import number_among
+from fedrobust.core.data.files.assembly import Parts, number_among
 from fedrobust.core.data.samples import Samples
 from fedrobust.manifest.data import DataSettings
 
 
 class Holding(NamedTuple):
-    """One part of the file at `path`."""
+    """The file at `path`: its only part, or its training and its test part."""
 
     path: Path
-    inputs: np.ndarray
-    labels: Sequence[str]
-    stated_classes: Sequence[str]
+    parts: Parts
 
-    def samples(self, data: DataSettings) -> Samples:
-        with naming(self.path):
-            data.require_shape(self.inputs.shape[1:])
-            return Samples.from_arrays(self.inputs, number_among(self.labels, data.class_names))
-
-
-def read_holdings(
-    path: Path,
-    data: DataSettings,
-    label: str | None,
-    ignore: Sequence[str],
-    test_only: bool = False,
-) -> list[Holding]:
-    """The file's only part, or its training and its test part."""
-    with naming(path):
+    @classmethod
+    def read(
+        cls,
+        path: Path,
+        data: DataSettings,
+        label: str | None,
+        ignore: Sequence[str],
+        test_only: bool = False,
+    ) -> Holding:
         size = data.image_size if path.is_dir() else None
-        parts = read_parts(path, label=label, ignore=ignore, image_size=size, test_only=test_only)
-    pairs = zip(parts.inputs, parts.labels, strict=True)
-    return [Holding(path, inputs, labels, parts.classes) for inputs, labels in pairs]
+        with naming(path):
+            parts = read_parts(
+                path,
+                label=label,
+                ignore=ignore,
+                image_size=size,
+                shape=data.shape,
+                test_only=test_only,
+            )
+        return cls(path, parts)
+
+    def samples(self, data: DataSettings) -> list[Samples]:
+        with naming(self.path):
+            parts = self.parts.with_columns(data.columns) if data.columns else self.parts
+            data.require_shape(parts.inputs[0].shape[1:])
+            return [
+                Samples.from_arrays(inputs, number_among(labels, data.class_names))
+                for inputs, labels in zip(parts.inputs, parts.labels, strict=True)
+            ]
 
 
 def no_samples(data: DataSettings) -> Samples:

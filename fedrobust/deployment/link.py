@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple, Protocol
 from strategies.screening import UnusableReply
 
 
-class Terms(NamedTuple):
-    """How many sites there are, each one's briefing, and the most bytes that a reply may have."""
+class Admission(NamedTuple):
+    """How many sites there are, each one's terms, and the most bytes that a reply may have."""
 
     sites: int
-    briefing: Callable[[int], bytes]
+    terms: Callable[[int], bytes]
     reply_limit: int
 
     def oversized(self) -> UnusableReply:

@@ -1,31 +1,54 @@
 """Requests and replies: named arrays in the safetensors format, on either transport.
 
-A request has a `ticket`, which its reply repeats. A reply holds numbers only.
+A request has a `ticket`, which its reply repeats. A reply holds numbers only, or the names of a
+table's columns.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
 import safetensors.numpy
 from torch import Tensor
 
+from fedrobust.core.exchange import Arrays
+from fedrobust.federation.definition import Definition
+from fedrobust.manifest.data import DataSettings
 from strategies.screening import UnusableReply, matching
-
-Arrays = dict[str, np.ndarray]
 
 FAILED = b"failed"
 HEADER_BYTES = 4096
+BYTES_PER_NAME = 256
 
 
 class Kind(IntEnum):
     SIZE = 0
     TRAIN = 1
     EVALUATE = 2
+    COLUMNS = 3
 
 
 def whole(value: int) -> np.ndarray:
     return np.array([value], np.int64)
+
+
+def header_bytes(definition: Definition) -> int:
+    return HEADER_BYTES + BYTES_PER_NAME * len(definition.returned_state)
+
+
+def names_room(data: DataSettings) -> int:
+    """The bytes for columns' names. There are none unless the sites may have to agree on them."""
+    unnamed = data.shape and len(data.shape) == 1 and not data.columns
+    return BYTES_PER_NAME * data.shape[0] + HEADER_BYTES if data.shape and unnamed else 0
+
+
+def names_to(names: Sequence[str], size: int = 0) -> np.ndarray:
+    return np.frombuffer("\n".join(names).encode().ljust(size, b"\0"), np.uint8)
+
+
+def names_from(array: np.ndarray) -> tuple[str, ...]:
+    text = array.tobytes().rstrip(b"\0").decode()
+    return tuple(text.split("\n")) if text else ()
 
 
 def encoded(arrays: Mapping[str, np.ndarray]) -> bytes:

@@ -8,8 +8,8 @@ from fedrobust.core.data.files import naming
 from fedrobust.core.runtime.errors import InputError
 from fedrobust.deployment.certificates import Keys
 from fedrobust.deployment.coordinator import Coordinator
-from fedrobust.deployment.grpc_link import GrpcLink, attend
-from fedrobust.deployment.names import site_name
+from fedrobust.deployment.grpc_link import GrpcLink
+from fedrobust.deployment.grpc_site import attend
 from fedrobust.deployment.site import Site, SiteOptions
 from fedrobust.federation.progress import Progress
 from fedrobust.manifest.building import find_device
@@ -22,11 +22,12 @@ log = logging.getLogger(__name__)
 def serve(
     coordinator: Coordinator, address: str, keys: Keys | None, folder: RunFolder, progress: Progress
 ) -> Result:
-    if not folder.holds_finished(coordinator.identity):
-        link = GrpcLink(address, keys, coordinator.terms)
-        with link.listening():
-            log.info("listening on %s for %d sites", link.address, coordinator.terms.sites)
-            coordinator.run(link, folder, progress)
+    """If the run has ended already, it listens only to say so to the sites that still wait."""
+    admission = coordinator.admission(folder)
+    link = GrpcLink(address, keys, admission)
+    with link.listening():
+        log.info("listening on %s for %d sites", link.address, admission.sites)
+        coordinator.run(link, folder, progress)
     return Result(folder.path)
 
 
@@ -41,11 +42,10 @@ def join(address: str, identity: Keys | int, options: SiteOptions, patience: flo
             raise InputError(f"--code: {error}") from None
 
     @lru_cache(maxsize=1)
-    def prepare(briefing: bytes) -> Site:
+    def prepare(terms: bytes) -> Site:
         """Cached, so that the data and the model stay on the device over a reconnection."""
-        site = Site(briefing, options)
-        name, data, attack = site_name(site.id), site.dataset, site.manifest.attack
-        log.info("%s has %d training and %d test samples", name, len(data.train), len(data.test))
+        site = Site(terms, options)
+        attack = site.manifest.attack
         if attack and site.id in site.manifest.attackers:
             log.warning("the manifest has this site poison its batches, by %s", attack.name)
         return site

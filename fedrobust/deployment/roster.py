@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 
 from torch import Tensor
 
-from fedrobust.core.exchange import Rejection
+from fedrobust.core.exchange import Arrays, Rejection
 from fedrobust.deployment.link import Connection, Link
-from fedrobust.deployment.messages import Arrays, encoded, read_reply, whole
+from fedrobust.deployment.messages import encoded, read_reply, whole
 from fedrobust.deployment.names import site_name
 from fedrobust.manifest.schema import Manifest
 from strategies.screening import UnusableReply

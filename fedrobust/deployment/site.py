@@ -1,35 +1,39 @@
-"""One site: its operator's data and device, under the server's briefing."""
+"""One site: its operator's data and device, under the server's terms."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from clients.honest import HonestClient
-from fedrobust.core.data.files import UserData
 from fedrobust.core.data.samples import Dataset
-from fedrobust.core.exchange import Task
+from fedrobust.core.exchange import Arrays, Task
 from fedrobust.core.runtime.errors import InputError, RunError
+from fedrobust.core.runtime.seeds import seeded_if
 from fedrobust.core.runtime.tuning import tuned
 from fedrobust.deployment import site_scores
-from fedrobust.deployment.briefing import SOURCE, Briefing
-from fedrobust.deployment.holdings import no_samples, read_holdings
+from fedrobust.deployment.holdings import Holding, no_samples
 from fedrobust.deployment.messages import (
     FAILED,
-    HEADER_BYTES,
-    Arrays,
     Kind,
     decoded,
     encoded,
+    header_bytes,
+    names_from,
+    names_room,
+    names_to,
     whole,
 )
+from fedrobust.deployment.terms import SOURCE, Terms
 from fedrobust.engines.local import LocalEngine
-from fedrobust.federation.experiment import Experiment
-from fedrobust.manifest.building import Dealt
+from fedrobust.federation.definition import Definition
+from fedrobust.federation.scorer import Scorer
+from fedrobust.manifest.building import find_device
 
 log = logging.getLogger(__name__)
 
@@ -44,60 +48,109 @@ class SiteOptions(NamedTuple):
     ignore: Sequence[str] = ()
 
 
-class Site(Experiment):
-    def __init__(self, briefing: bytes, options: SiteOptions) -> None:
-        manifest, self.id, self._evaluates = Briefing.read(briefing, options.code)
-        self._options = options
-        super().__init__(manifest, options.device, SOURCE)
-        self._engine = LocalEngine(self.clients)
+class SiteData:
+    """A site's samples, and the client and the scorer that use them."""
 
-    def _deal(self) -> Dealt:
-        data, own = self.manifest.data, self._options
-        holdings = read_holdings(own.data, data, own.label, own.ignore)
-        train, *test = (holding.samples(data) for holding in holdings)
-        if self._evaluates and not test:
-            dataset = Dataset.with_held_out_test(train, data.class_names)
+    def __init__(
+        self, terms: Terms, definition: Definition, holding: Holding, columns: Sequence[str]
+    ) -> None:
+        settings = terms.manifest.data.model_copy(update={"columns": tuple(columns)})
+        train, *test = holding.samples(settings)
+        if terms.evaluates and not test:
+            dataset = Dataset.with_held_out_test(train, settings.class_names)
         else:
-            dataset = Dataset(train, test[0] if test else no_samples(data), data.class_names)
-        everything = np.arange(len(dataset.train))
-        return UserData(dataset, None, (), pixels=False), [everything], everything[:0]
+            dataset = Dataset(
+                train, test[0] if test else no_samples(settings), settings.class_names
+            )
+        used = [dataset.train, dataset.test] if terms.evaluates else [dataset.train]
+        digest = hashlib.sha256(f"{terms.manifest.seed} {terms.client}".encode())
+        for samples in used:
+            digest.update(samples.stored.contiguous().numpy().data)
+            digest.update(samples.labels.numpy().data)
+        self.fingerprint = np.frombuffer(digest.digest()[:8], "<i8")
+        self.columns, self.dataset = tuple(columns), dataset.to(definition.device)
+        definition.require([self.dataset.train, self.dataset.test])
+        setup = definition.setup(self.dataset.train)
+        self.client = definition.client(terms.client, np.arange(len(dataset.train)), setup)
+        self.engine, self.scorer = LocalEngine([self.client]), Scorer(definition, self.dataset.test)
 
-    def _clients(self) -> list[HonestClient]:
-        return [self._client(self.id, *self.split)]
+
+class Site:
+    """If the terms name no columns, a table waits for the first request, which does."""
+
+    def __init__(self, terms: bytes, options: SiteOptions) -> None:
+        self._terms = Terms.read(terms, options.code)
+        self.manifest, self.id = self._terms.manifest, self._terms.client
+        data, device = self.manifest.data, find_device(options.device)
+        self._holding = Holding.read(options.data, data, options.label, options.ignore)
+        self.definition = Definition(
+            self.manifest, data.shape or (), data.class_names, device, SOURCE
+        )
+        self._terms.require_met_by(self.definition)
+        self._data: SiteData | None = None
+        if data.columns or not self._holding.parts.columns:
+            self.data_in(data.columns)
+
+    def data_in(self, columns: Sequence[str]) -> SiteData:
+        if self._data is None or self._data.columns != tuple(columns):
+            self._data = data = SiteData(self._terms, self.definition, self._holding, columns)
+            counts = len(data.dataset.train), len(data.dataset.test)
+            log.info("this site has %d training and %d test samples", *counts)
+        return self._data
 
     @property
     def request_limit(self) -> int:
-        """The most bytes that a request can need: weights, a momentum and shared examples."""
-        weights = self.network.initial_weights
-        example = math.prod(self.network.shape) * weights.itemsize + torch.int64.itemsize
-        return 2 * weights.nbytes + (self.manifest.data.public_size or 0) * example + HEADER_BYTES
+        """The most bytes that a request can need: weights, state, shared examples and names."""
+        definition, network = self.definition, self.definition.network
+        weights = network.initial_weights
+        example = math.prod(network.shape) * weights.itemsize + torch.int64.itemsize
+        examples = (self.manifest.data.public_size or 0) * example
+        extras = names_room(self.manifest.data) + header_bytes(definition)
+        return weights.nbytes + definition.state_bytes + examples + extras
 
     def answer(self, request: bytes) -> bytes:
-        """An error's text may quote the site's data or paths, so it stays in the site's log."""
+        """An error's text may quote the site's data or paths, so it stays at the site.
+
+        Only columns that do not fit raise, since no later request could mend that.
+        """
         try:
             arrays = decoded(request)
-            ticket, kind = whole(arrays.pop("ticket").item()), Kind(arrays.pop("kind").item())
-            with tuned(self.prefers_one_thread):
-                return encoded(self._reply(kind, arrays) | {"ticket": ticket})
+            ticket = {"ticket": whole(arrays.pop("ticket").item())}
+            if (kind := Kind(arrays.pop("kind").item())) is Kind.COLUMNS:
+                names = names_to(self._holding.parts.columns, names_room(self.manifest.data))
+                return encoded({"columns": names} | ticket)
+            columns = self.manifest.data.columns
+            if not columns and "columns" in arrays:
+                columns = names_from(arrays.pop("columns"))
         except Exception as error:
-            log.error("could not answer the server: %s: %s", type(error).__name__, error)
-            return FAILED
+            return _failed(error)
+        data = self.data_in(columns)
+        try:
+            with tuned(self.definition.prefers_one_thread):
+                return encoded(
+                    self._reply(kind, arrays, data) | {"data": data.fingerprint} | ticket
+                )
+        except Exception as error:
+            return _failed(error)
 
-    def _reply(self, kind: Kind, arrays: Arrays) -> Arrays:
-        size = {"size": whole(len(self.dataset.train))}
+    def _reply(self, kind: Kind, arrays: Arrays, data: SiteData) -> Arrays:
+        size, device = {"size": whole(data.client.size)}, self.definition.device
         if kind is Kind.SIZE:
             return size
-        if (got := arrays["weights"].shape) != (own := (self.network.layout.size,)):
+        if (got := arrays["weights"].shape) != (own := (self.definition.network.layout.size,)):
             raise InputError(f"the server's model has weights of shape {got}, and this one {own}")
         if kind is Kind.EVALUATE:
-            if not self._evaluates:
+            if not self._terms.evaluates:
                 raise InputError("the server asked for scores, but said that it would not")
-            return site_scores.report(self, torch.as_tensor(arrays["weights"], device=self.device))
-        round, lr = (arrays.pop(key).item() for key in ("round", "lr"))
-        replies = self._engine.fit(
-            Task.from_arrays(arrays, self.device, round=round, clients=[self.id], lr=lr)
-        )
+            weights = torch.as_tensor(arrays["weights"], device=device)
+            with seeded_if(self.manifest.references(), self.manifest.seed, "scores", device=device):
+                return site_scores.report(self.definition, data.scorer, weights)
+        replies = data.engine.answer(replace(Task.from_arrays(arrays, device), clients=[self.id]))
         if replies.rejections:
             raise RunError(replies.rejections[0].reason)
-        update, loss = replies.updates[0].cpu().numpy(), replies.losses.cpu().numpy()
-        return size | {"update": update, "loss": loss}
+        return size | replies.arrays()
+
+
+def _failed(error: Exception) -> bytes:
+    log.error("could not answer the server: %s: %s", type(error).__name__, error)
+    return FAILED

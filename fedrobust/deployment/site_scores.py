@@ -7,28 +7,29 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from fedrobust.deployment.messages import Arrays
-from fedrobust.federation.experiment import Experiment
+from fedrobust.core.exchange import Arrays
+from fedrobust.federation.definition import Definition
+from fedrobust.federation.scorer import Scorer
 from fedrobust.metrics.scores import attack_subset
 from strategies.rules.fedavg import capped_sizes
 
 
-def blank_report(experiment: Experiment) -> Arrays:
+def blank_report(run: Definition) -> Arrays:
     """`right` of `tried` samples: for each class, each evasion attack, and the attack's goal."""
-    width = len(experiment.classes) + len(experiment.manifest.evaluation.attacks) + 1
+    width = len(run.classes) + len(run.manifest.evaluation.attacks) + 1
     counts = np.zeros(width, np.int64)
     return {"right": counts, "tried": counts, "loss": np.zeros(1, np.float32)}
 
 
-def report(site: Experiment, weights: Tensor) -> Arrays:
-    if not (test := site.dataset.test):
+def report(site: Definition, scorer: Scorer, weights: Tensor) -> Arrays:
+    if not (test := scorer.test):
         return blank_report(site)
-    row, settings = site.scores(weights), site.manifest.evaluation
+    row, settings = scorer(weights), site.manifest.evaluation
     shares = [*row["class_accuracy"], *row["robust_accuracy"].values(), row.get("attack_success")]
     tried = [
         *test.labels.bincount(minlength=len(site.classes)).tolist(),
         *[len(attack_subset(test, settings.attack_samples))] * len(settings.attacks),
-        len(site.attack_goal or ()),
+        len(scorer.attack_goal or ()),
     ]
     right = [round((share or 0) * count) for share, count in zip(shares, tried, strict=True)]
     return {
@@ -38,13 +39,15 @@ def report(site: Experiment, weights: Tensor) -> Arrays:
     }
 
 
-def is_usable(server: Experiment, report: Mapping[str, Tensor]) -> bool:
+def is_usable(server: Definition, report: Mapping[str, Tensor]) -> bool:
     right, tried = report["right"], report["tried"]
     possible = ((right >= 0) & (right <= tried)).all() and not report["loss"] < 0
     return bool(possible and tried[: len(server.classes)].any())
 
 
-def combined(server: Experiment, reports: Sequence[Mapping[str, Tensor]]) -> dict[str, Any]:
+def combined(
+    server: Definition, reports: Sequence[Mapping[str, Tensor]], targeted: bool
+) -> dict[str, Any]:
     """Scores over all the sites' samples. A site's weight is capped, as in `fedavg`."""
     right, tried, losses = (
         np.array([each[key].tolist() for each in reports], float)
@@ -67,7 +70,7 @@ def combined(server: Experiment, reports: Sequence[Mapping[str, Tensor]]) -> dic
         "robust_accuracy": {label: shares[at] or 0.0 for at, label in enumerate(labels, classes)},
         "sites_evaluated": len(reports),
     }
-    return row if server.attack_goal is None else row | {"attack_success": shares[-1]}
+    return row | {"attack_success": shares[-1]} if targeted else row
 
 
 def _loss(losses: np.ndarray, sizes: np.ndarray) -> float:

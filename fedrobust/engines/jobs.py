@@ -40,7 +40,7 @@ def carry_out(job: Job, device: str, play: Play = play_in_process) -> str | None
     """The reason if it failed: whatever goes wrong in one run must not stop the others."""
     try:
         experiment = Experiment(load_manifest(job.settings), device, job.name)
-        if cause := other_inputs(job.inputs, experiment.inputs):
+        if cause := other_inputs(job.inputs, experiment.identity.inputs):
             raise RunError(f"its files have changed: it was planned as a run {cause}")
         folder, silent = RunFolder(job.folder), Progress(experiment.manifest.rounds)
         with mirrored(silent, folder) if job.tensorboard else silent as progress:

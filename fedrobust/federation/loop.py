@@ -5,9 +5,9 @@ import time
 
 from fedrobust.core.runtime.errors import RunError
 from fedrobust.core.runtime.tuning import tuned
-from fedrobust.engines import Engine
-from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.engine import Engine
 from fedrobust.federation.memory import require_memory
+from fedrobust.federation.parties import Federation
 from fedrobust.federation.progress import Progress
 from fedrobust.federation.server import Server
 from fedrobust.storage.picture import pairs_png
@@ -19,18 +19,18 @@ MAX_CHECKPOINT_SHARE = 0.01
 
 
 def run_rounds(
-    experiment: Experiment, engine: Engine, folder: RunFolder, progress: Progress
+    federation: Federation, engine: Engine, folder: RunFolder, progress: Progress
 ) -> None:
-    """Run the experiment into `folder`, from its checkpoint if it has one."""
-    if folder.holds_finished(experiment.identity):
+    """Run the federation into `folder`, from its checkpoint if it has one."""
+    if folder.holds_finished(federation.identity):
         return
-    require_memory(experiment)
-    facts = {"class_counts": experiment.class_counts().tolist(), "device": str(experiment.device)}
+    require_memory(federation)
+    definition, facts = federation.definition, {"class_counts": federation.class_counts}
     with (
-        folder.writing(experiment.identity, facts) as checkpoint,
-        tuned(experiment.prefers_one_thread),
+        folder.writing(federation.identity, definition.network, facts) as checkpoint,
+        tuned(definition.prefers_one_thread),
     ):
-        server = Server(experiment)
+        server = Server(federation)
         if checkpoint:
             server.load_state_dict(checkpoint)
         else:
@@ -38,7 +38,7 @@ def run_rounds(
         status, error = _play(server, engine, folder, progress)
         if status == "failed":
             raise RunError(error)
-        _save(server, folder, status, error)
+        _save(server, engine, folder, status, error)
 
 
 def _play(
@@ -64,7 +64,7 @@ def _play(
             return "diverged" if outcome.overflowed else "failed", outcome.failure(skipped)
 
         if (now := time.monotonic()) >= save_at and not outcome.skipped and server.round < rounds:
-            _save(server, folder, "running")
+            _save(server, engine, folder, "running")
             cost = time.monotonic() - now
             save_at = now + max(CHECKPOINT_SECONDS, cost / MAX_CHECKPOINT_SHARE)
     if server.strategy.skipped_in_a_row == rounds:
@@ -72,10 +72,17 @@ def _play(
     return "completed", None
 
 
-def _save(server: Server, folder: RunFolder, status: str, error: str | None = None) -> None:
-    experiment, shared = server.experiment, server.shared
-    if shared and (png := pairs_png(experiment.public.inputs, shared.inputs, experiment.bounds)):
+def _save(
+    server: Server, engine: Engine, folder: RunFolder, status: str, error: str | None = None
+) -> None:
+    public, definition, shared = (
+        server.federation.public,
+        server.federation.definition,
+        server.shared,
+    )
+    if shared and (png := pairs_png(public.inputs, shared.inputs, definition.bounds)):
         folder.replace(PICTURE, png)
-    model = experiment.network.layout.unflatten(server.weights)
     facts = {"status": status, "error": error, "rounds_completed": server.round}
-    folder.save(server.state_dict(), model, facts | server.summary())
+    folder.save(
+        server.state_dict(), definition.network, facts | server.summary() | engine.summary()
+    )

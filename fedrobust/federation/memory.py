@@ -5,79 +5,82 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clients.attacks.updates import UpdateAttack
+from fedrobust.core.data.samples import Samples
+from fedrobust.core.gradients.batch import Batch, Pass
+from fedrobust.core.gradients.chain import Stacked
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.runtime.capacity import free_bytes, in_units
 from fedrobust.core.runtime.errors import InputError
-from fedrobust.federation.experiment import Experiment
+from fedrobust.federation.parties import Federation
 
 # Writing or reading a checkpoint holds its tensors three times.
 CHECKPOINT_COPIES = 3
-# Local weights, their velocity, and the updates of this round and the last.
-SGD_COPIES = 4
 SMALL_BATCH = 16
 
 
-def memory_needs(experiment: Experiment) -> dict[str, int]:
+def memory_needs(federation: Federation) -> dict[str, int]:
     """Bytes, by what to change to need fewer."""
-    manifest, network = experiment.manifest, experiment.network
-    clients, training = manifest.clients, manifest.clients.training
-    row, cohort = network.initial_weights.nbytes, clients.cohort_size
-    copies = isinstance(manifest.attack, UpdateAttack) + len(manifest.strategy.pre_aggregators)
-    if training.sends_momentum:
-        copies += cohort < clients.count
-    else:
-        copies += SGD_COPIES if experiment.clients else 2
-    kept = CHECKPOINT_COPIES * clients.count if training.sends_momentum else 0
+    definition = federation.definition
+    manifest, state = definition.manifest, definition.state_bytes
+    clients, row = manifest.clients, definition.network.initial_weights.nbytes
+    copies = len(manifest.strategy.pre_aggregators)
+    copies += bool(manifest.attack and manifest.attack.forges_updates)
+    # A deployed server holds only this round's updates and the last's.
+    copies += clients.training.working_copies if federation.clients else 2
+    kept = CHECKPOINT_COPIES * clients.count * state
+    sent = clients.cohort_size * (copies * row + state * (clients.cohort_size < clients.count))
     return {
-        "every client's momentum: lower clients.count, or use sgd training": kept * row,
-        "a round's updates: lower clients.per_round, or use a smaller model": copies * cohort * row,
-        "a step's batches: lower clients.training.batch_size": _batch_bytes(experiment),
+        "every client's momentum or other state: lower clients.count, or use sgd training": kept,
+        "a round's updates: lower clients.per_round, or use a smaller model": sent,
+        "a step's batches: lower clients.training.batch_size": _batch_bytes(federation),
     }
 
 
-def require_memory(experiment: Experiment) -> int:
+def require_memory(federation: Federation) -> int:
     """The estimate in bytes, or an error if the device has less."""
-    needs, free = memory_needs(experiment), free_bytes(experiment.device)
+    source, device = federation.definition.source, federation.definition.device
+    needs, free = memory_needs(federation), free_bytes(device)
     if (total := sum(needs.values())) > free:
         largest = max(needs, key=needs.__getitem__)
         raise InputError(
-            f"{experiment.source}: needs about {in_units(total)} of memory on {experiment.device}, "
+            f"{source}: needs about {in_units(total)} of memory on {device}, "
             f"and {in_units(free)} is free; {in_units(needs[largest])} is for {largest}"
         )
     return total
 
 
-def _batch_bytes(experiment: Experiment) -> int:
-    settings, network = experiment.manifest.clients, experiment.network
-    largest = max((client.size for client in experiment.clients), default=0)
-    width = settings.training.batch_size
-    if not largest:
+def _batch_bytes(federation: Federation) -> int:
+    if not federation.clients:
         return 0
-    if width == "full" or not settings.training.sends_momentum:
-        width = largest if width == "full" else min(width, largest)
-    sample = experiment.dataset.train[:1].inputs
-    at_once = 1 if network.execution == "looped" else settings.cohort_size
+    settings, network = federation.definition.manifest.clients, federation.definition.network
+    width = settings.training.largest_batch(max(client.size for client in federation.clients))
+    sample = federation.clients[0].setup.samples[:1]
+    at_once = settings.cohort_size if isinstance(network.execution, Stacked) else 1
     saved = _saved_for_backward(network, sample) if width * at_once > SMALL_BATCH else 0
-    return width * (settings.cohort_size * sample.nbytes + at_once * saved)
+    return width * (settings.cohort_size * sample.inputs.nbytes + at_once * saved)
 
 
-@torch.enable_grad()
-def _saved_for_backward(network: Network, sample: Tensor) -> int:
+def _saved_for_backward(network: Network, sample: Samples) -> int:
     """Bytes a sample: what autograd keeps for four, less what it keeps for two, halved."""
-    tensors = network.tensors(network.initial_weights)
-    for entry in network.layout.parameters:
-        tensors[entry.name].requires_grad_()
+    execution = network.reference if isinstance(network.execution, Stacked) else network.execution
+    weights, count = network.initial_weights, network.layout.parameter_count
 
-    def kept_for(count: int) -> int:
+    def kept_for(size: int) -> int:
         sizes: dict[int, int] = {}
 
         def note(tensor: Tensor) -> Any:
-            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            if tensor.layout is torch.strided:
+                sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor.detach()
 
+        inputs, labels = (
+            own.repeat_interleave(size, 0)[None] for own in (sample.inputs, sample.labels)
+        )
+        onto, buffers = weights.new_zeros(1, count), weights[None, count:].clone()
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            network.call_alone(tensors, sample.repeat_interleave(count, 0))
+            execution.add_gradients(
+                Pass(weights[:count], Batch(inputs, labels, [size]), onto, buffers=buffers)
+            )
         return sum(sizes.values())
 
-    return (kept_for(4) - kept_for(2)) // 2
+    return max(0, kept_for(4) - kept_for(2)) // 2

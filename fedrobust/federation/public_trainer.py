@@ -1,33 +1,33 @@
 """The server's own update, for a rule that judges the clients' against it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 from torch import Tensor
 
-from clients.honest import HonestClient
-from clients.training.cohort import Cohort
 from fedrobust.core.exchange import Task
+from fedrobust.federation.client_states import ClientStates
+from fedrobust.federation.parties import Federation
 
 
 class PublicTrainer:
-    """Trains on the public set just as a client would, with a momentum of its own."""
+    """Trains on the public set just as a client would, with a state of its own.
 
-    def __init__(self, client: HonestClient) -> None:
-        self._client = client
-        self._momentum: Tensor | None = None
+    The set is repeated to an average client's size, so that it takes as many steps.
+    """
+
+    def __init__(self, federation: Federation) -> None:
+        definition, public = federation.definition, federation.public
+        indices = np.resize(np.arange(len(public)), max(len(public), federation.average_size()))
+        last = definition.manifest.clients.count
+        self._client = definition.client(last, indices, definition.setup(public))
+        self.states = ClientStates(1)
 
     def update(self, task: Task) -> Tensor:
         """Call it once a round. The result holds parameters only."""
-        client = self._client
-        own = replace(task, clients=[client.id], momenta=self._momentum, fresh=())
-        updates = Cohort([client], own).train().updates
-        if client.setup.training.sends_momentum:
-            self._momentum = updates
-        return updates[0, : client.setup.network.layout.parameter_count]
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return {} if self._momentum is None else {"momentum": self._momentum}
-
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self._momentum = state.get("momentum")
+        client, (state, _) = self._client, self.states.of([0])
+        training, count = client.setup.training, client.setup.network.layout.parameter_count
+        client.state = {name: own.clone() for name, own in client.setup.client_state.items()}
+        replies = training([client], replace(task, clients=[client.id], state=state, fresh=()))
+        self.states.keep([0], training.state_after(replies, count))
+        return replies.updates[0, :count]

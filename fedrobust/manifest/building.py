@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from fedrobust.core.data.files import UserData
 from fedrobust.core.data.public_set import take_public_set
 from fedrobust.core.data.samples import Dataset
 from fedrobust.core.gradients.network import Network
@@ -15,10 +14,8 @@ from fedrobust.core.runtime.seeds import seeded_globals, seeded_if, stream
 from fedrobust.manifest.data import Normalization
 from fedrobust.manifest.schema import Manifest
 
-Dealt = tuple[UserData, list[np.ndarray], np.ndarray]
 
-
-def split_data(manifest: Manifest, source: str) -> Dealt:
+def split_data(manifest: Manifest, source: str) -> tuple[Dataset, list[np.ndarray], np.ndarray]:
     """The data, each client's sample indices, and those of the server's public set."""
     data, count = manifest.data, manifest.clients.count
     own_set, own_split = (part and not part.is_built_in for part in (data.name, data.partition))
@@ -39,13 +36,13 @@ def split_data(manifest: Manifest, source: str) -> Dealt:
             public, split = take_public_set(
                 split, labels, size, not data.public_size, manifest.seed
             )
-    return loaded, split, public
+    return dataset, split, public
 
 
-def class_counts(data: Dataset, split: Sequence[np.ndarray]) -> np.ndarray:
+def class_counts(data: Dataset, split: Sequence[np.ndarray]) -> list[list[int]]:
     """Training samples by client and class."""
     labels = data.train.labels.cpu().numpy()
-    return np.array([np.bincount(labels[own], minlength=len(data.classes)) for own in split])
+    return [np.bincount(labels[own], minlength=len(data.classes)).tolist() for own in split]
 
 
 def build_network(
@@ -53,9 +50,13 @@ def build_network(
 ) -> Network:
     with blaming(source, "data.normalize"):
         normalize = _normalize(manifest.data.normalize, shape)
-    with blaming(source, "model"), seeded_globals(stream(manifest.seed, "weights")):
-        module = manifest.model.build(shape, classes)
-    return Network(module.to(device), shape, normalize)
+    with blaming(source, "model"), seeded_globals(stream(manifest.seed, "weights"), device):
+        module = manifest.model.build(shape, classes).to(device)
+        network = Network(module, shape, normalize and normalize.to(device))
+        if network.classes != classes:
+            given = network.classes if network.classes > 2 else "1 or 2"
+            raise InputError(f"must give {classes} logits a sample, and gives {given}")
+    return network
 
 
 def find_device(name: str) -> torch.device:

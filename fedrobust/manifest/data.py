@@ -41,6 +41,7 @@ class DataSettings(Settings):
     image_size: tuple[Count, Count] | None = None
     shape: Annotated[tuple[Count, ...], OneOrMany] | None = None
     classes: tuple[StrictInt | str, ...] | None = None
+    columns: Annotated[tuple[str, ...], OneOrMany] = ()
     normalize: Annotated[Normalization | None, OrNone] = None
     bounds: tuple[Float32, Float32] | None = None
     partition: Partition | None = None
@@ -60,8 +61,8 @@ class DataSettings(Settings):
     @field_validator("shape")
     @classmethod
     def _of_a_sample(cls, shape: tuple[int, ...] | None) -> tuple[int, ...] | None:
-        if shape is not None and len(shape) not in (1, 3):
-            raise ValueError("expected [features], or [channels, height, width]")
+        if shape == ():
+            raise ValueError("expected a sample's axes, such as [30] or [1, 28, 28]")
         return shape
 
     @field_validator("classes", mode="before")
@@ -84,9 +85,13 @@ class DataSettings(Settings):
             raise ValueError("give either `name` or `path`")
         if not (self.name or self.path or (self.shape and self.classes)):
             raise ValueError("give either `name` or `path`, or to deploy, `shape` and `classes`")
-        for key in ("label", "client", "ignore", "image_size"):
+        for key in ("label", "client", "ignore", "image_size", "columns"):
             if self.name and getattr(self, key):
                 raise SettingError(key, "applies only to your own data, at `path`")
+        if len(set(self.columns)) < len(self.columns):
+            raise SettingError("columns", "lists a column twice")
+        if self.columns and self.shape not in (None, (len(self.columns),)):
+            raise SettingError("columns", f"lists {len(self.columns)}, which is not data.shape")
         if self.client and self.partition:
             raise SettingError("partition", "remove it, since the `client` column is the split")
         if self.public_size is not None and self.public_per_class is not None:
@@ -105,6 +110,12 @@ class DataSettings(Settings):
         """Empty unless the manifest states them."""
         return tuple(map(str, self.classes or ()))
 
+    @property
+    def is_only_described(self) -> bool:
+        """Whether it serves a deployed server, but has no samples for a simulation."""
+        has_samples = self.name or (self.path and self.path.exists())
+        return bool(self.shape and self.classes and not has_samples)
+
     def require_shape(self, shape: tuple[int, ...]) -> None:
         if self.shape not in (None, shape):
             stated = list(self.shape or ())
@@ -114,7 +125,14 @@ class DataSettings(Settings):
     def source(self) -> Hashable:
         """Settings with the same source load the same samples."""
         reading = (self.label, self.client, self.ignore, self.image_size, self.shape, self.classes)
-        return (repr(self.name), self.name and self.name.name, self.path, *reading, self.validation)
+        return (
+            repr(self.name),
+            self.name and self.name.name,
+            self.path,
+            *reading,
+            self.columns,
+            self.validation,
+        )
 
     def load(self) -> UserData:
         return load_once(self.source, self._with_validation)
@@ -132,7 +150,7 @@ class DataSettings(Settings):
 
     def _read_files(self) -> UserData:
         if self.name:
-            return UserData(self.name.load(), None, (), pixels=True)
+            return UserData(self.name.load(), None, ())
         if self.path is None:
             raise InputError("is required, or data.path; only `fedrobust serve` needs neither")
         return load_user_data(
@@ -141,6 +159,8 @@ class DataSettings(Settings):
             client=self.client,
             ignore=self.ignore,
             image_size=self.image_size,
+            shape=self.shape,
+            columns=self.columns,
         )
 
     def relative_to(self, folder: Path) -> Self:

@@ -8,8 +8,8 @@ from pydantic import Field, field_validator, model_validator
 
 from clients.attacks.base import Attack
 from clients.honest import HonestClient
+from clients.training import Momentum, Training
 from clients.training.augmentation import Augmentation
-from clients.training.methods import Momentum, Training
 from clients.training.schedules import Schedule
 from fedrobust.core.config.settings import Component, SettingError, Settings
 from fedrobust.core.config.user_code import load_reference, permitted, short_name
@@ -214,7 +214,9 @@ class Manifest(Settings):
         A run may be continued for more rounds, unless its schedule depends on their number.
         Its files are known by checksum, not by path, and its deployment settings may change.
         """
-        settings = _dotted({**self.resolved(), "deployment": {}}) | self.derived()
+        resolved = self.resolved()
+        resolved["data"]["columns"] = resolved["deployment"] = []
+        settings = _dotted(resolved) | self.derived()
         del settings["data.path"]
         for optional in ("shape", "classes"):
             if getattr(self.data, optional) is None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fedrobust.core.config.settings import suggestion
 from fedrobust.core.config.values import letters, read_list, read_none, read_number
 from fedrobust.core.runtime.errors import InputError
+from fedrobust.manifest.labels import label_text, labels_of
 
 MAX_POINTS = 50_000
 RESERVED = ("exclude", "adjust", "published")
@@ -74,7 +75,7 @@ class Sweep:
 
     def labels_matching(self, axis: str, wanted: Any) -> set[str]:
         """By label, by value, or by a component's name alone."""
-        if (text := _text(wanted)) in self.axes[axis]:
+        if (text := label_text(wanted)) in self.axes[axis]:
             return {text}
         return {
             label
@@ -94,8 +95,8 @@ class Sweep:
             for value in values if isinstance(values, list | tuple) else [values]:
                 labels = self.labels_matching(axis, value) if axis in self.axes else set()
                 if not labels and axis not in self.overridden:
-                    hint = suggestion(_text(value), self.axes[axis])
-                    raise InputError(f"{where}: {axis} is never {_text(value)!r}; {hint}")
+                    hint = suggestion(label_text(value), self.axes[axis])
+                    raise InputError(f"{where}: {axis} is never {label_text(value)!r}; {hint}")
                 condition[axis] |= labels
         return condition
 
@@ -133,7 +134,7 @@ def _axis(name: str, values: Any) -> dict[str, Assignments]:
     else:
         listed = list(values) if isinstance(values, list | tuple | range) else [values]
         axis = {}
-        for label, value in zip(_labels(listed), listed, strict=True):
+        for label, value in zip(labels_of(listed), listed, strict=True):
             if label in axis:
                 raise InputError(f"{where}: lists {label} twice")
             axis[label] = _assignments({name: value}, where)
@@ -154,47 +155,14 @@ def _assignments(given: Any, where: str) -> Assignments:
     return dict(given or {})
 
 
-def _labels(values: Sequence[Any]) -> list[str]:
-    """A component goes by its name, with the options that tell it from its namesakes."""
-    namesakes: dict[str, list[Mapping[str, Any]]] = {}
-    for value in values:
-        options = value if isinstance(value, Mapping) else {"name": value}
-        namesakes.setdefault(_text(options.get("name")), []).append(options)
-    telling = {
-        name: {
-            key
-            for key in set().union(*group)
-            if any(own.get(key) != group[0].get(key) for own in group)
-        }
-        for name, group in namesakes.items()
-    }
-
-    def label(value: Any) -> str:
-        if not (isinstance(value, Mapping) and "name" in value):
-            return _text(value)
-        shown = telling[_text(value["name"])] | {"name"}
-        return _text({key: own for key, own in value.items() if key in shown})
-
-    return list(map(label, values))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, Mapping):
-        options = [f"{key}={_text(own)}" for key, own in value.items() if key != "name"]
-        return " ".join([_text(value["name"]), *options] if "name" in value else options) or "none"
-    if isinstance(value, list | tuple):
-        return "+".join(map(_text, value)) or "none"
-    return "none" if value is None else str(value)
-
-
 def _spellings(label: str, value: Any) -> list[Any]:
     return [label, value, value.get("name")] if isinstance(value, Mapping) else [label]
 
 
 def _meaning(value: Any) -> float | str:
     with suppress(ValueError):
-        return read_number(_text(value))
-    return letters(_text(value))
+        return read_number(label_text(value))
+    return letters(label_text(value))
 
 
 def _holds(condition: Condition, labels: Mapping[str, str]) -> bool:

@@ -27,7 +27,7 @@ def diagnostics(
 def _gradient_and_variance(client: HonestClient, weights: Tensor) -> tuple[Tensor, Tensor]:
     """A client that poisons a round with probability p draws from a mixture of two labellings."""
     network, chance = client.setup.network, client.poison_probability
-    gradient = torch.zeros_like(weights, dtype=torch.float64)
+    gradient = torch.zeros_like(network.initial_parameters, dtype=torch.float64)
     mean_square = gradient.new_zeros(())
     for start in range(0, client.size, network.samples_per_pass):
         positions = np.arange(start, min(start + network.samples_per_pass, client.size))

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fedrobust.core.data.samples import Samples
+from fedrobust.core.data.samples import PIXEL_BOUNDS, Bounds, Samples
 from fedrobust.core.evasion import AutoAttack, Evasion, GradientEvasion
-from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds, Network
+from fedrobust.core.gradients.network import Network
 from fedrobust.core.runtime.seeds import stream
 
 PASSES_AT_ONCE = 32
@@ -26,13 +26,22 @@ class Classifier(NamedTuple):
         def predict(part: Samples) -> Tensor:
             return network.logits(self.weights, part.inputs)
 
-        return torch.cat(network.each(predict, list(samples.chunks(size)), size))
+        return torch.cat(network.execution.each(predict, list(samples.chunks(size)), size))
 
     def is_right(self, samples: Samples) -> Tensor:
         return _is_right(self.logits(samples), samples.labels)
 
     def accuracy(self, samples: Samples) -> float | None:
         return int(self.is_right(samples).sum()) / len(samples) if len(samples) else None
+
+
+class _AsModule(nn.Module):
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self._model = model
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._model.network.reference.logits(self._model.weights, inputs)
 
 
 def _is_right(logits: Tensor, labels: Tensor) -> Tensor:
@@ -95,7 +104,7 @@ def _examples(
     network, size = model.network, model.network.samples_per_pass
     parts = list(samples.chunks(size))
     if isinstance(attack, AutoAttack):
-        module = network.as_module(model.weights)
+        module = _AsModule(model)
         made = [attack.examples(module, part.inputs, part.labels, noise) for part in parts]
         return Samples(torch.cat(made), samples.labels)
     assert isinstance(attack, GradientEvasion)
@@ -112,4 +121,6 @@ def _examples(
         uniform = torch.from_numpy(starts[index]).to(clean)
         return attack.perturb(objective, clean, lambda: uniform, bounds)
 
-    return Samples(torch.cat(network.each(perturbed, range(len(parts)), size)), samples.labels)
+    return Samples(
+        torch.cat(network.execution.each(perturbed, range(len(parts)), size)), samples.labels
+    )

@@ -14,7 +14,7 @@ from strategies.tensor_strategy import Outcome
 PHASES = ("train", "aggregate", "craft", "evaluate")
 
 
-class Tally:
+class Totals:
     """In plain Python numbers, which cost a fast round less than arrays would."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Tally:
         totals, replies = self._totals, outcome.replies
         (sent, received), (loss, count) = totals["bytes"], totals["loss"]
         losses = list(filter(math.isfinite, replies.losses.tolist()))
-        totals["bytes"] = [sent + task.nbytes, received + replies.updates.nbytes]
+        totals["bytes"] = [sent + task.nbytes, received + replies.nbytes]
         totals["loss"] = [loss + sum(losses), count + len(losses)]
         totals["rejected"] += len(replies.rejections)
         totals["skipped"] += outcome.skipped is not None

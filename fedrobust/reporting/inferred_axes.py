@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
+from fedrobust.manifest.labels import labels_of
 from fedrobust.reporting.run import Run
 
 NO_EFFECT_ON_SCORES = ("evaluation.every", "evaluation.diagnostics")
@@ -25,34 +26,12 @@ def inferred_axes(settings: Sequence[Any], key: str = "") -> dict[str, list[str]
         return {}
     mappings = all(isinstance(each, dict) for each in settings)
     if not mappings or (key != "data" and len({_name(each) for each in settings}) > 1):
-        return {key: _labels(settings)}
+        return {key: labels_of(settings)}
     axes: dict[str, list[str]] = {}
     for part in dict.fromkeys(part for each in settings for part in each):
         axes |= inferred_axes([each.get(part) for each in settings], f"{key}.{part}".lstrip("."))
     return axes
 
 
-def _labels(settings: Sequence[Any]) -> list[str]:
-    """A component's name, and the options that tell it from others of that name."""
-    labels = [_name(each) or _text(each) for each in settings]
-    for name in {_name(each) for each in settings} - {""}:
-        places = [place for place, each in enumerate(settings) if _name(each) == name]
-        for option, values in inferred_axes([settings[place] for place in places]).items():
-            for place, value in zip(places, values, strict=True):
-                labels[place] += f" {option}={value}"
-    return labels
-
-
 def _name(setting: Any) -> str:
     return str(setting.get("name", "")) if isinstance(setting, dict) else ""
-
-
-def _text(setting: Any) -> str:
-    if setting is None or setting in ([], {}):
-        return "none"
-    if isinstance(setting, list):
-        return " + ".join(map(_text, setting))
-    if isinstance(setting, dict):
-        options = [f"{key}={_text(value)}" for key, value in setting.items() if key != "name"]
-        return " ".join([_name(setting), *options]).strip()
-    return str(setting).lower() if isinstance(setting, bool) else str(setting)

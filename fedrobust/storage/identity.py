@@ -28,17 +28,18 @@ def data_inputs(data: Dataset) -> dict[str, Any]:
     return {
         "shape": list(data.shape),
         "classes": list(data.classes),
+        "columns": list(data.columns),
         "data_checksum": data.checksum,
     }
 
 
-def split_inputs(split: Sequence[np.ndarray], counts: np.ndarray) -> dict[str, Any]:
+def split_inputs(split: Sequence[np.ndarray], counts: list[list[int]]) -> dict[str, Any]:
     checksum = 0
     for own in split:
         checksum = zlib.crc32(np.append(own, -1).astype("<i8").data, checksum)
     return {
         "split_checksum": f"{checksum:08x}",
-        "counts_checksum": counts_checksum(counts.tolist()),
+        "counts_checksum": counts_checksum(counts),
     }
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fedrobust.core.gradients.network import Bounds
+from fedrobust.core.data.samples import Bounds
 
 MAX_PAIRS = 64
 PAIRS_PER_ROW = 8

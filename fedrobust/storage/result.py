@@ -12,6 +12,7 @@ from fedrobust.core.runtime.errors import InputError
 from fedrobust.manifest.building import build_network, find_device
 from fedrobust.manifest.loading import stored_manifest
 from fedrobust.manifest.schema import Manifest
+from fedrobust.storage.checkpoint import read_tensors
 from fedrobust.storage.identity import code_inputs, other_code
 from fedrobust.storage.run_files import EVENTS, MODEL, TRUST
 from fedrobust.storage.run_folder import RunFolder
@@ -75,11 +76,14 @@ class Result:
             raise InputError(f"{self.folder}: holds a run {cause}; restore it to use the model")
         shape, classes = tuple(data["shape"]), len(data["classes"])
         network = build_network(manifest, shape, classes, find_device(device), str(self.folder))
-        saved = self._files.tensors(MODEL, str(network.device))
+        saved = read_tensors(self.folder / MODEL, network.device)
         if _shapes(saved) != _shapes(network.module.state_dict()):
             raise InputError(f"{self.folder}: {MODEL} no longer fits {manifest.model.name}")
-        return network, network.layout.flatten(saved)
+        weights = network.tensors.load_state_dict(saved)
+        if network.tensors.unsaved:
+            weights = self._files.checkpoint(network)["weights"]
+        return network, weights
 
 
-def _shapes(state: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(tensor.shape) for name, tensor in state.items()}
+def _shapes(state: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(own.shape) for name, own in state.items() if isinstance(own, Tensor)}

@@ -4,18 +4,19 @@ import json
 import math
 import os
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
-import safetensors.torch
 from torch import Tensor
 
 import fedrobust
 from fedrobust.core.config.user_code import short_name
 from fedrobust.core.exchange import Rejection
+from fedrobust.core.gradients.network import Network
 from fedrobust.core.runtime.errors import InputError
+from fedrobust.storage.checkpoint import checkpoint_bytes, read_checkpoint, tensor_bytes
 from fedrobust.storage.identity import Identity
 from fedrobust.storage.run_files import (
     CHECKPOINT,
@@ -38,6 +39,13 @@ VALIDATION_SCORES = ("validation_accuracy", "validation_robust_accuracy")
 TRUST_LINES_PER_WRITE = 256
 
 
+def unkept_state(names: Iterable[str]) -> str:
+    return (
+        f"its clients change their attribute {', '.join(sorted(names))} from round to round, and "
+        "only `self.state` is kept; declare it in `initial_state`, or put `cache` in its name"
+    )
+
+
 class RunFolder(RunFiles):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
@@ -50,12 +58,11 @@ class RunFolder(RunFiles):
             return _relocated(recorded, self.manifest_file())
         return recorded
 
-    def tensors(self, name: str, device: str = "cpu") -> dict[str, Tensor]:
-        try:
-            tensors = safetensors.torch.load((self.path / name).read_bytes())
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(f"{self.path / name}: cannot be read ({error})") from None
-        return {key: tensor.to(device, copy=True) for key, tensor in tensors.items()}
+    def checkpoint(self, network: Network) -> dict[str, Tensor]:
+        """Empty for a run that has none yet. The network is made to carry its buffers."""
+        if self.summary().get("rounds_completed") or (self.path / CHECKPOINT).exists():
+            return read_checkpoint(self.path / CHECKPOINT, network)
+        return {}
 
     def holds_finished(self, identity: Identity) -> bool:
         """Whether this very run has ended here. Raises if running it would overwrite anything."""
@@ -77,14 +84,20 @@ class RunFolder(RunFiles):
         done = summary["rounds_completed"]
         if rounds < done or (rounds == done and self.settings(summary)["rounds"] > done):
             raise taken(self.path, f"holds a longer run, which has reached round {done}")
+        if names := summary.get("unkept_state"):
+            raise InputError(f"{self.path}: cannot be resumed, since {unkept_state(names)}")
         return False
 
     @contextmanager
-    def writing(self, identity: Identity, facts: Mapping[str, Any]) -> Iterator[dict[str, Tensor]]:
+    def writing(
+        self, identity: Identity, network: Network, facts: Mapping[str, Any]
+    ) -> Iterator[dict[str, Tensor]]:
         """Hold the folder for one run, and give its checkpoint, which is empty for a new run."""
         with locked(self.path), blaming_the_disk(self.path):
             self.holds_finished(identity)
-            checkpoint = self._rewind(identity, facts)
+            checkpoint = self.checkpoint(network)
+            done = int(checkpoint["round"]) if checkpoint else -1
+            self._rewind(identity, done, {**facts, "device": str(network.device)})
             try:
                 yield checkpoint
             except KeyboardInterrupt:
@@ -124,29 +137,24 @@ class RunFolder(RunFiles):
         self._trust_lines.clear()
 
     def save(
-        self, checkpoint: dict[str, Tensor], model: dict[str, Tensor], facts: Mapping[str, Any]
+        self, checkpoint: dict[str, Tensor], network: Network, facts: Mapping[str, Any]
     ) -> None:
         """The summary goes last, so it never claims more than the other files hold."""
         self._flush_trust()
         for name in LOGS:
             with (self.path / name).open("ab") as file:
                 os.fsync(file.fileno())
-        for name, tensors in ((CHECKPOINT, checkpoint), (MODEL, model)):
-            plain = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
-            self.replace(name, safetensors.torch.save(plain))
+        self.replace(CHECKPOINT, checkpoint_bytes(checkpoint, network.layout))
+        self.replace(MODEL, tensor_bytes(network.tensors.state_dict(checkpoint["weights"])))
         rows = self.rows(METRICS)
         scores = {key: rows[-1].get(key) for key in FINAL_SCORES}
         scores |= {key: rows[-1][key] for key in VALIDATION_SCORES if key in rows[-1]}
         best = max(row["accuracy"] for row in rows)
         self._update_summary({**facts, **scores, "best_accuracy": best})
 
-    def _rewind(self, identity: Identity, facts: Mapping[str, Any]) -> dict[str, Tensor]:
+    def _rewind(self, identity: Identity, done: int, facts: Mapping[str, Any]) -> None:
         """Drop the rows that the rounds after the checkpoint will write again."""
         manifest, summary = identity.manifest, self.summary()
-        checkpoint: dict[str, Tensor] = {}
-        if summary.get("rounds_completed") or (self.path / CHECKPOINT).exists():
-            checkpoint = self.tensors(CHECKPOINT, facts["device"])
-        done = int(checkpoint["round"]) if checkpoint else -1
         rows = {name: [r for r in self.rows(name) if r["round"] <= done] for name in LOGS}
         if done < manifest.rounds:
             rows[METRICS] = [
@@ -177,7 +185,6 @@ class RunFolder(RunFiles):
         self.replace(MANIFEST, manifest.text().encode())
         for name, kept in rows.items():
             self.replace(name, _json_lines(kept))
-        return checkpoint
 
     def _update_summary(self, facts: Mapping[str, Any]) -> None:
         text = json.dumps(_strict_json({**self.summary(), **facts}), indent=2)

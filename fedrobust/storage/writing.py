@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedrobust.core.runtime.errors import InputError, RunError
+from fedrobust.core.runtime.errors import DiskError, InputError
 
 
 def taken(folder: Path, why: str) -> InputError:
@@ -35,7 +35,7 @@ def blaming_the_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RunError(f"{folder}: {error}; the last checkpoint is kept") from None
+        raise DiskError(f"{folder}: {error}; the last checkpoint is kept") from None
 
 
 def replace_file(path: Path, content: bytes) -> None:

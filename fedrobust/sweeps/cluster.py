@@ -131,8 +131,8 @@ class _SlicedFolder(RunFolder):
         super().__init__(path)
         self._pause_at = time.monotonic() + seconds
 
-    def save(self, checkpoint: Any, model: Any, facts: Mapping[str, Any]) -> None:
-        super().save(checkpoint, model, facts)
+    def save(self, checkpoint: Any, network: Any, facts: Mapping[str, Any]) -> None:
+        super().save(checkpoint, network, facts)
         if facts["status"] == "running" and time.monotonic() >= self._pause_at:
             raise _Paused
 

@@ -9,26 +9,21 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import fedrobust
 from fedrobust.engines.jobs import Job, Runner
 from fedrobust.federation.tensorboard_log import mirror_now
 from fedrobust.storage.identity import Identity
 from fedrobust.storage.placement import place
-from fedrobust.storage.result import Result
 from fedrobust.storage.run_files import FORMAT_VERSION, SUMMARY, SWEEP, RunFiles, sweep_index
 from fedrobust.storage.writing import blaming_the_disk, locked, replace_file, taken
 from fedrobust.sweeps.plan import Plan, by_data_source
-
-if TYPE_CHECKING:
-    import pandas
 
 MAX_STEM_LENGTH = 80
 
 
 @dataclass(frozen=True)
-class SweepResult:
+class SweepOutcome:
     """`statuses` counts its runs by how they ended, and `errors` has why, by run folder."""
 
     folder: Path
@@ -44,19 +39,10 @@ class SweepResult:
         """The worst of its runs'."""
         return next((s for s in ("failed", "diverged") if s in self.statuses), "completed")
 
-    @property
-    def runs(self) -> list[Result]:
-        """In the grid's order, without any that failed before writing a file."""
-        folders = [self.folder / run["folder"] for run in sweep_index(self.folder)["runs"]]
-        return [Result(folder) for folder in folders if (folder / SUMMARY).exists()]
-
-    def table(self) -> pandas.DataFrame:
-        return fedrobust.results(self.folder)
-
 
 def run_sweep(
     plan: Plan, folder: Path, runner: Runner, say: Callable[[str], None], tensorboard: bool = False
-) -> SweepResult:
+) -> SweepOutcome:
     """Run whatever part of `plan` the folder does not hold yet."""
     folder = folder.expanduser().absolute()
     if not sweep_index(folder) and (folder / SUMMARY).exists():
@@ -79,7 +65,7 @@ def run_sweep(
         "failed" if job.folder in errors else RunFiles(job.folder).summary()["status"]
         for job in jobs
     ]
-    return SweepResult(folder, dict(Counter(statuses)), errors)
+    return SweepOutcome(folder, dict(Counter(statuses)), errors)
 
 
 def _folders(plan: Plan, parent: Path) -> list[Path]:

@@ -92,16 +92,16 @@ class _Trials:
             (data.source, model, manifest.rule.name, *public, manifest.seed) if audited else code,
             (data.source, model, *_what_takes_memory(manifest)),
             (data.source, bool(manifest.clients.training.augment)),
-            (data.source, manifest.perturbs_inputs, data.bounds, repr(attacks)),
+            (data.source, manifest.perturbs_inputs and model, data.bounds, repr(attacks)),
         }
         dealing = (repr(data), *data.references().values(), manifest.clients.count, manifest.seed)
         if not parts <= self._tried:
             experiment = Experiment(manifest, source=name)
-            self._inputs[code] = experiment.inputs
+            self._inputs[code] = dict(experiment.identity.inputs)
             self.needs.append((sum(memory_needs(experiment).values()), manifest, name))
         if dealing not in self._dealt:
-            loaded, split, _ = split_data(manifest, name)
-            self._dealt[dealing] = split_inputs(split, class_counts(loaded.dataset, split))
+            dataset, split, _ = split_data(manifest, name)
+            self._dealt[dealing] = split_inputs(split, class_counts(dataset, split))
         self._tried |= parts
         return self._inputs[code] | self._dealt[dealing]
 

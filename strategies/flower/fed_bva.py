@@ -1,25 +1,23 @@
 """The Flower strategy that sends server-made examples out with the model."""
 
-import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message
-from flwr.serverapp import Grid
 from torch import Tensor, nn
 
-from fedrobust.core.data.samples import Samples
-from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds, Network
-from fedrobust.core.runtime.errors import InputError
-from fedrobust.core.runtime.seeds import stream, uniform_rows
+from fedrobust.core.data.samples import PIXEL_BOUNDS, Bounds, Samples
+from fedrobust.core.gradients.network import Network
+from fedrobust.core.models.calling import copy_of
+from fedrobust.core.runtime.errors import InputError, blaming
+from fedrobust.core.runtime.seeds import seeded_globals, seeded_if, stream, uniform_rows
+from strategies.flower.array_kinds import names_in
+from strategies.flower.model_messages import ModelRound
 from strategies.flower.robust import RobustStrategy
 from strategies.rules import Rule
 from strategies.rules.distances import distance_array
 from strategies.shared_examples import Perturbed, SharedExamples
 from strategies.tensor_strategy import Outcome, RoundFacts
-
-RECORD_KEY = "shared-examples"
 
 
 class FedBVA(RobustStrategy):
@@ -44,7 +42,8 @@ class FedBVA(RobustStrategy):
         self.method = SharedExamples.parse(shared_examples, "shared_examples")
         inputs, labels = torch.as_tensor(public_inputs), torch.as_tensor(public_labels).long()
         if isinstance(model, nn.Module):
-            model = Network(copy.deepcopy(model), tuple(inputs.shape[1:]))
+            self.model = copy_of(model)
+            model = _network_of(model, inputs, isinstance(self.method, Perturbed))
         self._network, self._bounds = model, bounds
         inputs = Samples(inputs, labels).inputs.to(model.initial_weights)
         if labels.shape != inputs.shape[:1]:
@@ -53,26 +52,28 @@ class FedBVA(RobustStrategy):
         if isinstance(self.method, Perturbed) and not inside:
             raise InputError(f"public_inputs: must lie within bounds={bounds}")
         self.public = Samples(inputs, labels.to(model.device))
-        self.shared: Samples | None = None
 
     def after_step(self, facts: RoundFacts, outcome: Outcome) -> None:
         if outcome.skipped or not len(self.public):
             return
-        network = self._network
+        network, execution = self._network, self._network.execution
         models = self._models(facts, outcome)
         source = stream(self.seed, "crafting", facts.round)
 
         def logits(points: Tensor) -> Tensor:
             uniform = None
-            if self.method.with_dropout and network.dropout_units:
+            if self.method.with_dropout and execution.dropout_units:
                 counts = [len(points)] * len(models)
                 uniform = uniform_rows(
-                    [source] * len(models), counts, [network.dropout_units], points
+                    [source] * len(models), counts, [execution.dropout_units], points
                 )
-            return network.cohort_logits(models, points.expand(len(models), *points.shape), uniform)
+            return execution.cohort_logits(
+                models, points.expand(len(models), *points.shape), uniform
+            )
 
         parts = self.public.chunks(network.samples_per_pass)
-        inputs = torch.cat([self.method.craft(part, logits, self._bounds) for part in parts])
+        with seeded_if(not self.method.is_built_in, self.seed, "examples", facts.round):
+            inputs = torch.cat([self.method.craft(part, logits, self._bounds) for part in parts])
         self.shared = Samples(inputs.contiguous(), self.public.labels)
 
     def _models(self, facts: RoundFacts, outcome: Outcome) -> Tensor:
@@ -85,21 +86,14 @@ class FedBVA(RobustStrategy):
             updates = outcome.replies.updates[kept, :count]
             models = outcome.weights.repeat(len(updates), 1)
             torch.sub(facts.weights[:count], updates, alpha=facts.step_size, out=models[:, :count])
-        own = self._network.layout
-        if facts.layout is own:
+        if not isinstance(app := self._open, ModelRound) or self.model is None:
             return models
-        states = [zip(own.names, facts.layout.unflatten(m).values(), strict=True) for m in models]
-        return torch.stack([own.flatten(dict(state)) for state in states]).to(self._network.device)
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        messages = list(super().configure_train(server_round, arrays, config, grid))
-        if self.shared:
-            shared = {"inputs": Array(self.shared.inputs), "labels": Array(self.shared.labels)}
-            for message in messages:
-                message.content[RECORD_KEY] = ArrayRecord(shared)
-        return messages
+        names, tensors = names_in(self.model, app.sent), self._network.tensors
+        states = (
+            {names[key]: torch.from_numpy(own) for key, own in app.arrays(m).items()}
+            for m in models
+        )
+        return torch.stack(list(map(tensors.load_state_dict, states)))
 
     def state_dict(self) -> dict[str, Tensor]:
         return super().state_dict() | ({"shared": self.shared.inputs} if self.shared else {})
@@ -107,6 +101,18 @@ class FedBVA(RobustStrategy):
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         super().load_state_dict(state)
         self.shared = Samples(state["shared"], self.public.labels) if "shared" in state else None
+
+
+def _network_of(model: nn.Module, inputs: Tensor, perturbs: bool) -> Network:
+    """On a copy, since a network loads weights into its module."""
+    copy = copy_of(model)
+    for parameter in copy.parameters():
+        parameter.requires_grad_(parameter.is_floating_point())
+    with blaming("model"), seeded_globals(stream(0, "weights")):
+        network = Network(copy, tuple(inputs.shape[1:]))
+        if perturbs:
+            network.require_input_gradients()
+    return network
 
 
 def kept_rows(outcome: Outcome, parameter_count: int) -> Tensor:

@@ -2,33 +2,50 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from logging import INFO, WARNING
-from typing import Any
+from logging import INFO
+from typing import Any, Protocol
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
+from torch import nn
 
 from fedrobust.core.runtime.errors import InputError, RunError
-from strategies.flower.model_messages import ModelRound
-from strategies.flower.reported import MetricsFunction, combined_metrics, reported_sizes
+from strategies.flower.model_messages import App, ModelRound, one_a_node
+from strategies.flower.reported import MetricsFunction, combined_metrics
 from strategies.named_defence import Named, read_defence, read_rule
-from strategies.optimizers import ServerOptimizer
+from strategies.optimizers import ServerOptimizer, Sgd
 from strategies.pre_aggregators import PreAggregator
 from strategies.rules import Rule
-from strategies.screening import finite_only
-from strategies.tensor_strategy import RoundFacts, TensorStrategy
+from strategies.tensor_strategy import OpenRound, Outcome, TensorStrategy
+
+SHARED_EXAMPLES = "shared-examples"
+
+
+class FlowerRound(OpenRound[Iterable[Message]], Protocol):
+    def messages(self) -> list[Message]: ...
+
+    def result(self, outcome: Outcome) -> tuple[ArrayRecord, MetricRecord]: ...
 
 
 class RobustStrategy(TensorStrategy, Strategy):
     """Aggregates by a rule, as in `RobustStrategy("trimmed-mean", f=2)`.
 
-    `sample` and `step` work on tensors, and are what a manifest's run calls on every engine.
-    Flower's own methods wrap them for apps whose clients return ordinary model arrays. There,
-    `public_update` trains the current arrays on the server's own data, for a rule that needs it,
-    and the arguments after it mean what they mean in `FedAvg`. Any others are the rule's options.
+    `model` says which arrays are buffers and which are frozen. `public_update` trains the current
+    arrays on the server's own data, for a rule that needs it. The arguments after it mean what they
+    mean in `FedAvg`, and any others are the rule's options.
+
+    `open_round` gives a round its messages and reads their replies: by default those of an app
+    whose clients return their model's arrays. A manifest's run puts in its own.
     """
 
     def __init__(
@@ -38,6 +55,7 @@ class RobustStrategy(TensorStrategy, Strategy):
         pre_aggregators: Named | PreAggregator | Sequence[Named | PreAggregator] = (),
         optimizer: Named | ServerOptimizer = "sgd",
         seed: int = 0,
+        model: nn.Module | None = None,
         public_update: Callable[[ArrayRecord], ArrayRecord] | None = None,
         fraction_train: float = 1.0,
         fraction_evaluate: float = 1.0,
@@ -53,7 +71,7 @@ class RobustStrategy(TensorStrategy, Strategy):
     ) -> None:
         defence = read_defence(read_rule(aggregator, options), pre_aggregators)
         super().__init__(defence, ServerOptimizer.parse(optimizer, "optimizer"), seed)
-        self.public_update = public_update
+        self.model, self.public_update = model, public_update
         self.fraction_train, self.fraction_evaluate = fraction_train, fraction_evaluate
         self.min_train_nodes, self.min_evaluate_nodes = min_train_nodes, min_evaluate_nodes
         self.min_available_nodes = min_available_nodes
@@ -61,7 +79,9 @@ class RobustStrategy(TensorStrategy, Strategy):
         self.arrayrecord_key, self.configrecord_key = arrayrecord_key, configrecord_key
         self.train_metrics_aggr_fn = train_metrics_aggr_fn
         self.evaluate_metrics_aggr_fn = evaluate_metrics_aggr_fn
-        self._pending: ModelRound | None = None
+        self.open_round: Callable[[int, ArrayRecord, ConfigRecord, Grid], FlowerRound | None]
+        self.open_round = self._model_round
+        self._open: FlowerRound | None = None
 
     def summary(self) -> None:
         for step in self.defence.pre_aggregators:
@@ -72,43 +92,39 @@ class RobustStrategy(TensorStrategy, Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        self._open = self.open_round(server_round, arrays, config, grid)
+        return self._open.messages() if self._open else []
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if self._open is None:
+            return None, None
+        outcome = self.finish(self._open, replies)
+        # A manifest's run records how it ended, where an app has only the exception.
+        if self.stuck and isinstance(self._open, ModelRound):
+            raise RunError(outcome.failure(self.skipped_in_a_row))
+        return self._open.result(outcome)
+
+    def _model_round(
+        self, round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> ModelRound | None:
         if self.rule.needs_public_update and self.public_update is None:
             raise InputError(
                 f"{self.rule.name} needs public_update, a function from the current ArrayRecord "
                 "to the ArrayRecord after the server's own training"
             )
         least = max(self.min_train_nodes, self.defence.min_updates)
-        nodes = self._nodes(grid, server_round, self.fraction_train, least, MessageType.TRAIN)
-        self._pending = ModelRound(arrays, nodes) if nodes else None
-        return self._messages(nodes, MessageType.TRAIN, server_round, arrays, config)
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        if self._pending is None:
-            return None, None
-        sent, messages = self._pending, _by_node(replies)
-        used = finite_only(sent.updates(messages))
-        contents = [messages[node].content for node in used.clients]
-        sizes = dict(zip(used.clients, reported_sizes(contents, self.weighted_by_key), strict=True))
-        own = None if self.public_update is None else partial(sent.own_update, self.public_update)
-        facts = RoundFacts(server_round, sent.weights, sent.layout, sizes=sizes, public_update=own)
-        outcome = self.step(facts, used)
-        self.after_step(facts, outcome)
-
-        for node, reason, _ in used.rejections:
-            log(WARNING, "Round %s: the reply of node %s is unused: %s", server_round, node, reason)
-        if self.stuck:
-            raise RunError(outcome.failure(self.skipped_in_a_row))
-        if outcome.skipped:
-            log(WARNING, "Round %s is skipped: %s", server_round, outcome.skipped)
-        metrics = combined_metrics(contents, self.weighted_by_key, self.train_metrics_aggr_fn)
-        screening = {
-            "replies-used": len(used.clients),
-            "replies-rejected": len(used.rejections),
-            "round-skipped": int(bool(outcome.skipped)),
-        }
-        return sent.arrays(outcome.weights), MetricRecord({**(metrics or {}), **screening})
+        if not (nodes := self._nodes(grid, round, self.fraction_train, least, MessageType.TRAIN)):
+            return None
+        messages = self._messages(nodes, MessageType.TRAIN, round, arrays, config)
+        if self.shared:
+            shared = {"inputs": Array(self.shared.inputs), "labels": Array(self.shared.labels)}
+            for message in messages:
+                message.content[SHARED_EXAMPLES] = ArrayRecord(shared)
+        metrics = self.weighted_by_key, self.train_metrics_aggr_fn
+        app = App(self.model, self.public_update, *metrics, self.optimizer == Sgd())
+        return ModelRound(round, arrays, messages, app)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -122,7 +138,7 @@ class RobustStrategy(TensorStrategy, Strategy):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        contents = [reply.content for reply in _by_node(replies).values() if reply.has_content()]
+        contents = [reply.content for reply in one_a_node(replies).values() if reply.has_content()]
         metrics = combined_metrics(contents, self.weighted_by_key, self.evaluate_metrics_aggr_fn)
         return metrics or None
 
@@ -151,9 +167,3 @@ class MeanStrategy(RobustStrategy):
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__("mean", **arguments)
-
-
-def _by_node(replies: Iterable[Message]) -> dict[int, Message]:
-    """One reply a node, in an order that their arrival cannot change."""
-    by_node = {reply.metadata.src_node_id: reply for reply in replies}
-    return {node: by_node[node] for node in sorted(by_node)}

@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -13,6 +15,7 @@ from fedrobust.core.config.values import Whole
 from fedrobust.core.data.samples import Samples
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.models.layout import Entry, Layout
+from fedrobust.core.runtime.errors import RunError
 from strategies.rules.order_statistics import coordinate_median
 
 NO_HISTORY: Mapping[str, Tensor] = MappingProxyType({})
@@ -81,9 +84,7 @@ class Rule(Component):
 
     @classmethod
     def adapt(cls, function: Any) -> type[Rule]:
-        from strategies.rules.function_rule import function_rule
-
-        return function_rule(function) if inspect.isroutine(function) else super().adapt(function)
+        return _function_rule(function) if inspect.isroutine(function) else super().adapt(function)
 
     @property
     def required_client(self) -> int | None:
@@ -128,3 +129,17 @@ class Rule(Component):
     def combine_buffers(self, changes: Tensor, context: Context) -> Tensor:
         """Buffers take no part in a rule's distances, so they need a guard of their own."""
         return coordinate_median(changes)
+
+
+@cache
+def _function_rule(function: Callable[[Tensor], Any]) -> type[Rule]:
+    class FunctionRule(Rule):
+        def __call__(self, updates: Tensor, context: Context) -> Aggregate:
+            # A copy, since changing the updates would change the clients' stored momenta.
+            vector = torch.as_tensor(function(updates.clone())).to(updates)
+            if vector.shape != updates.shape[1:]:
+                wanted = f"one vector of {updates.shape[1]} values"
+                raise RunError(f"{self.name} must return {wanted}, not {tuple(vector.shape)}")
+            return Aggregate(vector)
+
+    return FunctionRule

@@ -58,6 +58,10 @@ class UpdateAttack(Attack):
                 "two it would be no attack; add clients, or choose another attack"
             )
 
+    @property
+    def forges_updates(self) -> bool:
+        return True
+
     def tamper(
         self,
         replies: Replies,
@@ -68,11 +72,7 @@ class UpdateAttack(Attack):
         seed: int,
         round: int,
     ) -> Replies:
-        """The finite `replies`, which stay unchanged, with the attackers' updates forged.
-
-        `defence` gives the server's aggregate without changing its state. In a round with no
-        honest client, the attackers' own true updates stand in for the honest ones.
-        """
+        """In a round with no honest client, the attackers' true updates stand in for theirs."""
         rows = [row for row, client in enumerate(replies.clients) if client in attackers]
         if not rows:
             return replace(replies)

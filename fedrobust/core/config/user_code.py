@@ -103,6 +103,8 @@ def _program(reference: str) -> Program:
     if known and all(source.is_current() for source in (known.source, *known.imports.values())):
         _forget_other_versions(known.imports)
     else:
+        for source in known.imports.values() if known else ():
+            _drop_outdated_bytecode(source.path)
         known = _programs[place] = _loaded(place, bool(FILE_REFERENCE.fullmatch(reference)))
     if _added_folders[: len(known.folders)] != known.folders:
         _put_last_on_path([*known.folders, *_added_folders])

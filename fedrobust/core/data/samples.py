@@ -13,6 +13,9 @@ from fedrobust.core.numerics.constants import constant
 from fedrobust.core.runtime.seeds import stream
 
 TEST_SHARE = 0.2
+PIXEL_BOUNDS = (0.0, 1.0)
+
+Bounds = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,13 @@ def held_out_share(groups: np.ndarray, share: float, purpose: str) -> np.ndarray
 
 @dataclass(frozen=True)
 class Dataset:
+    """`columns` names the features, if they have names."""
+
     train: Samples
     test: Samples
     classes: tuple[str, ...]
     validation: Samples | None = None
+    columns: tuple[str, ...] = ()
 
     @classmethod
     def with_held_out_test(cls, samples: Samples, classes: tuple[str, ...]) -> Dataset:

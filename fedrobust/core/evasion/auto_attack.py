@@ -5,8 +5,8 @@ from importlib.util import find_spec
 import numpy as np
 from torch import Tensor, nn
 
+from fedrobust.core.data.samples import PIXEL_BOUNDS, Bounds
 from fedrobust.core.evasion.gradient import Evasion
-from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds
 from fedrobust.core.runtime.errors import InputError
 from fedrobust.core.runtime.seeds import seeded_globals
 

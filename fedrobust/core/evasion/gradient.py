@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedrobust.core.config.settings import Component
 from fedrobust.core.config.values import Count, NonNegative, Positive, spelt
-from fedrobust.core.gradients.network import PIXEL_BOUNDS, Bounds
+from fedrobust.core.data.samples import PIXEL_BOUNDS, Bounds
 
 # Given points and the rows of the clean inputs that they came from: the value to raise, and
 # optionally which points need no more steps.

@@ -1,68 +1,162 @@
-"""Runs a plain stack of layers straight from its tensors.
+"""Runs a plain chain of layers straight from its weights.
 
-Unlike `functional_call` it never touches the module, so it is quicker and threads can share it.
+It never touches the module, so it is quicker, threads can share it, and `vmap` can follow it.
 """
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import cross_entropy, linear
 
+from fedrobust.core.gradients.batch import Pass, Passed
+from fedrobust.core.gradients.execution import Execution
 from fedrobust.core.models.layers import SeededDropout
+from fedrobust.core.models.tensors import ModuleTensors
 from fedrobust.core.numerics.pooled_convolution import FUSED_LAYERS, can_fuse, pooled_convolution
+from fedrobust.core.runtime.threads import side_by_side
 
-Tensors = Mapping[str, Tensor]
+MIN_SAMPLES_FOR_A_THREAD = 16
+
+# What stands in for each trainable parameter, and each dropout layer's numbers.
+Given = Mapping[Any, Tensor]
+Step = Callable[[Any, Given, Tensor], Tensor]
 Trace = tuple[nn.Linear | nn.Conv2d, Tensor, Tensor]
-Step = Callable[[Tensors, Tensor], Tensor]
 
 
-class Chain:
-    def __init__(self, module: nn.Module) -> None:
-        leaves = [
-            (f"{name}." if name else "", layer)
-            for name, layer in module.named_modules(remove_duplicate=False)
-            if not isinstance(layer, nn.Sequential)
-        ]
-        self._leaves = list(leaves)
-        self._steps: list[Step] = []
-        while leaves:
-            fused = can_fuse([layer for _, layer in leaves[:FUSED_LAYERS]])
-            self._steps.append(partial(_pooled if fused else _single, *leaves[0]))
-            del leaves[: FUSED_LAYERS if fused else 1]
+class Chain(Execution):
+    name = "chain"
 
-    def __call__(self, tensors: Tensors, values: Tensor) -> Tensor:
-        for step in self._steps:
-            values = step(tensors, values)
+    def __init__(self, tensors: ModuleTensors) -> None:
+        super().__init__(module := tensors.caller.module)
+        self._layout, self._normalize = tensors.layout, tensors.caller.normalize
+        self._dtype = tensors.caller.input_dtype
+        self._parameters = [module.get_parameter(own.name) for own in tensors.layout.parameters]
+        self.layers = [layer for layer in module.modules() if type(layer) is not nn.Sequential]
+        self._steps: list[tuple[Step, nn.Module]] = []
+        layers = list(self.layers)
+        while layers:
+            fused = tensors.device.type == "cpu" and can_fuse(layers[:FUSED_LAYERS])
+            self._steps.append((_pooled if fused else _in_fastest_order, layers[0]))
+            del layers[: FUSED_LAYERS if fused else 1]
+
+    def logits(self, weights: Tensor, inputs: Tensor, uniform: Tensor | None = None) -> Tensor:
+        return self._call(self._layout.parameter_views(weights), inputs, uniform)
+
+    def _call(self, parts: Sequence[Tensor], inputs: Tensor, uniform: Tensor | None) -> Tensor:
+        given, values = self._start(parts, inputs, uniform)
+        for step, layer in self._steps:
+            values = step(layer, given, values)
         return values
 
-    def traced(self, tensors: Tensors, values: Tensor) -> tuple[Tensor, list[Trace]]:
-        """The result, and what went in and came out of each layer that has weights."""
-        traces = []
-        for prefix, layer in self._leaves:
-            inputs, values = values, _single(prefix, layer, tensors, values)
+    def _call_unfused(
+        self, parts: Sequence[Tensor], inputs: Tensor, uniform: Tensor | None
+    ) -> Tensor:
+        given, values = self._start(parts, inputs, uniform)
+        for layer in self.layers:
+            values = _single(layer, given, values)
+        return values
+
+    def _start(
+        self, parts: Sequence[Tensor], inputs: Tensor, uniform: Tensor | None
+    ) -> tuple[Given, Tensor]:
+        given: dict[Any, Tensor] = dict(zip(self._parameters, parts, strict=True))
+        return given | self._by_dropout(uniform), self._normalize(inputs).to(self._dtype)
+
+    def traced(self, weights: Tensor, inputs: Tensor) -> tuple[Tensor, list[Trace]]:
+        """The logits, and what went in and came out of each layer that has weights."""
+        (given, values), traces = (
+            self._start(self._layout.parameter_views(weights), inputs, None),
+            [],
+        )
+        for layer in self.layers:
+            before, values = values, _in_fastest_order(layer, given, values)
             if isinstance(layer, nn.Linear | nn.Conv2d):
-                traces.append((layer, inputs.detach(), values))
-                values = values.clone()  # The next layer may work in place.
+                traces.append((layer, before.detach(), values))
         return values, traces
 
+    def add_gradients(self, work: Pass) -> Passed:
+        batch, uniform, shares = work.batch, self._uniform(work), work.batch.shares()
 
-def _pooled(prefix: str, layer: nn.Module, tensors: Tensors, values: Tensor) -> Tensor:
-    weight, bias = tensors[f"{prefix}weight"], tensors[f"{prefix}bias"]
-    return pooled_convolution(values, weight, bias, layer.padding)
+        @torch.enable_grad()
+        def differentiate(row: int) -> Tensor:
+            count = batch.counts[row]
+            own = work.weights[row] if work.weights.ndim == 2 else work.weights
+            parts = [part.requires_grad_() for part in self._layout.parameter_views(own)]
+            noise = None if uniform is None else uniform[row, :count]
+            logits = self._call(parts, batch.inputs[row, :count], noise)
+            losses = cross_entropy(logits, batch.labels[row, :count], reduction="none")
+            loss = losses.to(shares.dtype).dot(shares[row, :count])
+            targets = self._layout.parameter_views(work.onto[row])
+            for target, gradient in zip(targets, torch.autograd.grad(loss, parts), strict=True):
+                target.add_(gradient, alpha=work.scales[row % len(work.scales)])
+            return loss.detach()
+
+        rows = range(len(batch.counts))
+        return Passed(torch.stack(self.each(differentiate, rows, max(batch.counts))))
+
+    def each[Item, Done](
+        self, work: Callable[[Item], Done], items: Sequence[Item], samples: int
+    ) -> list[Done]:
+        if samples >= MIN_SAMPLES_FOR_A_THREAD and self._parameters[0].is_cpu:
+            return side_by_side(work, items)
+        return list(map(work, items))
 
 
-def _single(prefix: str, layer: nn.Module, tensors: Tensors, values: Tensor) -> Tensor:
+class Stacked(Chain):
+    """All clients in one pass, by `vmap`. On a CPU that loses on convolutions."""
+
+    name = "stacked"
+
+    def cohort_logits(
+        self, weights: Tensor, inputs: Tensor, uniform: Tensor | None = None
+    ) -> Tensor:
+        axes = (0, 0, None if uniform is None else 0)
+        return torch.vmap(self._call_unfused, axes)(
+            self._layout.parameter_views(weights), inputs, uniform
+        )
+
+    def add_gradients(self, work: Pass) -> Passed:
+        def loss(parts: list[Tensor], x: Tensor, y: Tensor, shares: Tensor, noise: Any) -> Tensor:
+            logits = self._call_unfused(parts, x, noise)
+            return (cross_entropy(logits, y, reduction="none") * shares).sum()
+
+        batch, uniform = work.batch, self._uniform(work)
+        axes = (0 if work.weights.ndim == 2 else None, 0, 0, 0, None if uniform is None else 0)
+        parts, losses = torch.vmap(torch.func.grad_and_value(loss), axes)(
+            self._layout.parameter_views(work.weights),
+            batch.inputs,
+            batch.labels,
+            batch.shares(),
+            uniform,
+        )
+        rows = torch.cat([part.reshape(len(losses), -1) for part in parts], 1)
+        work.onto.addcmul_(rows, rows.new_tensor(work.scales)[:, None])
+        return Passed(losses.to(rows.dtype))
+
+
+def _weight_and_bias(layer: Any, given: Given) -> tuple[Tensor, Tensor]:
+    """A frozen one is the layer's own."""
+    return given.get(layer.weight, layer.weight), given.get(layer.bias, layer.bias)
+
+
+def _pooled(layer: nn.Conv2d, given: Given, values: Tensor) -> Tensor:
+    return pooled_convolution(values, *_weight_and_bias(layer, given), layer.padding)
+
+
+def _in_fastest_order(layer: nn.Module, given: Given, values: Tensor) -> Tensor:
+    return _single(layer, given, channels_last(values) if isinstance(layer, nn.Conv2d) else values)
+
+
+def _single(layer: nn.Module, given: Given, values: Tensor) -> Tensor:
     if isinstance(layer, nn.Linear):
-        return linear(values, tensors[f"{prefix}weight"], tensors.get(f"{prefix}bias"))
+        return linear(values, *_weight_and_bias(layer, given))
     if isinstance(layer, nn.Conv2d):
-        weight, bias = tensors[f"{prefix}weight"], tensors.get(f"{prefix}bias")
-        return layer._conv_forward(channels_last(values), weight, bias)
+        return layer._conv_forward(values, *_weight_and_bias(layer, given))
     if isinstance(layer, SeededDropout):
-        uniform = tensors.get(f"{prefix}uniform")
-        return values if uniform is None else layer.dropped(values, uniform)
-    return layer.forward(values)
+        return layer.dropped(values, given[layer]) if layer in given else values
+    return values.relu() if isinstance(layer, nn.ReLU) else layer.forward(values)
 
 
 def channels_last(values: Tensor) -> Tensor:
@@ -70,11 +164,3 @@ def channels_last(values: Tensor) -> Tensor:
     if values.ndim != 4 or values.stride(1) == 1:
         return values
     return torch.empty_like(values, memory_format=torch.channels_last).copy_(values)
-
-
-def can_chain(module: nn.Module) -> bool:
-    """Whether no layer or tensor of this plain model is used twice, and none has a hook."""
-    layers = [layer for _, layer in module.named_modules(remove_duplicate=False)]
-    hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in layers)
-    untied = len(list(module.parameters())) == len(module.state_dict())
-    return untied and not hooked and len(set(layers)) == len(layers)

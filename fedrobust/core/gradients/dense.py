@@ -9,18 +9,34 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from fedrobust.core.gradients.network import Network
+from fedrobust.core.gradients.batch import Pass, Passed
+from fedrobust.core.gradients.chain import Stacked
+from fedrobust.core.models.layout import Layout
+
+
+class Dense(Stacked):
+    name = "dense"
+    draws = False
+
+    def forward(self, weights: Tensor, inputs: Tensor, labels: Tensor) -> DensePass:
+        return DensePass(self._layout, weights, self._normalize(inputs).to(self._dtype), labels)
+
+    def add_gradients(self, work: Pass) -> Passed:
+        batch = work.batch
+        dense = self.forward(work.weights, batch.inputs, batch.labels)
+        dense.add_gradients(work.onto, batch.sample_weights(work.scales))
+        return Passed((dense.log_likelihoods * batch.sample_weights([-1])).sum((1, 2)))
 
 
 class DensePass:
     """One pass over `clients x batch` samples, with shared weights or a row for each client."""
 
-    def __init__(self, network: Network, weights: Tensor, inputs: Tensor, labels: Tensor) -> None:
-        self._layout = network.layout
-        tensors = self._layout.views(weights)
+    def __init__(self, layout: Layout, weights: Tensor, inputs: Tensor, labels: Tensor) -> None:
+        self._layout = layout
+        tensors = self._layout.parameter_views(weights)
         self._matrices = tensors[::2]
         self._inputs: list[Tensor] = []
-        values = network.normalize(inputs).flatten(2)
+        values = inputs.flatten(2)
         for matrix, bias in zip(self._matrices, tensors[1::2], strict=True):
             self._inputs.append(values.relu_() if self._inputs else values)
             if weights.ndim == 1:
@@ -34,7 +50,7 @@ class DensePass:
 
     def add_gradients(self, onto: Tensor, sample_weights: Tensor) -> Tensor:
         """Add to each client's row the gradient of its weighted sum of losses."""
-        targets, single = self._layout.views(onto), self._errors.shape[1] == 1
+        targets, single = self._layout.parameter_views(onto), self._errors.shape[1] == 1
         for inputs, errors in self._backward(self._errors * sample_weights):
             targets.pop().add_(errors.squeeze(1) if single else errors.sum(1))
             matrix = targets.pop()

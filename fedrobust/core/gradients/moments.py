@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, unfold
 
-from fedrobust.core.gradients.cohort import Batch, cohort_gradients, stacked_gradients
-from fedrobust.core.gradients.dense import DensePass
+from fedrobust.core.gradients.batch import Batch, Pass
+from fedrobust.core.gradients.chain import Chain
+from fedrobust.core.gradients.dense import Dense
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.numerics.constants import constant
 
@@ -19,21 +20,29 @@ def gradient_moments(
     network: Network, weights: Tensor, inputs: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The sum of these samples' own gradients, and of their squared norms, in evaluation mode."""
-    total, squares = torch.zeros_like(weights), weights.new_zeros(())
-    if network.execution == "dense":
-        dense = DensePass(network, weights, inputs[None], labels[None])
+    execution, count = network.execution, network.layout.parameter_count
+    total, squares = weights.new_zeros(count), weights.new_zeros(())
+    if isinstance(execution, Dense):
+        dense = execution.forward(weights, inputs[None], labels[None])
         dense.add_gradients(total[None], constant(1, total.dtype))
         for layer_inputs, errors in dense.layer_errors():
             squares += _squares(layer_inputs[0, :, None], errors[0, :, None], has_bias=True)
         return total, squares
-    if network.chain and all(map(_is_matrix_product, network.module.modules())):
+    if (
+        isinstance(execution, Chain)
+        and all(map(_is_matrix_product, execution.layers))
+        and not network.tensors.fixed
+    ):
         parts = list(zip(inputs.split(TRACED_SAMPLES), labels.split(TRACED_SAMPLES), strict=True))
-        sums = network.each(lambda p: _from_one_pass(network, weights, *p), parts, TRACED_SAMPLES)
+        sums = execution.each(
+            lambda p: _from_one_pass(execution, weights, *p), parts, TRACED_SAMPLES
+        )
         return sum((own[0] for own in sums), total), sum((own[1] for own in sums), squares)
     step = max(1, PER_SAMPLE_VALUES // len(weights))
-    execute = stacked_gradients if network.stackable else cohort_gradients
     for x, y in zip(inputs.split(step), labels.split(step), strict=True):
-        rows = execute(network, weights, Batch(x[:, None], y[:, None], [1] * len(y))).rows
+        rows, buffers = weights.new_zeros(len(y), count), weights[count:].repeat(len(y), 1)
+        batch = Batch(x[:, None], y[:, None], [1] * len(y))
+        execution.add_gradients(Pass(weights[:count], batch, rows, buffers=buffers))
         total += rows.sum(0)
         squares += rows.square_().sum()
     return total, squares
@@ -49,11 +58,10 @@ def _is_matrix_product(layer: nn.Module) -> bool:
 
 @torch.enable_grad()
 def _from_one_pass(
-    network: Network, weights: Tensor, inputs: Tensor, labels: Tensor
+    chain: Chain, weights: Tensor, inputs: Tensor, labels: Tensor
 ) -> tuple[Tensor, Tensor]:
-    assert network.chain is not None
     weights = weights.detach().requires_grad_()
-    logits, traces = network.chain.traced(network.tensors(weights), network.normalize(inputs))
+    logits, traces = chain.traced(weights, inputs)
     loss = cross_entropy(logits, labels, reduction="sum")
     total, *errors = torch.autograd.grad(loss, [weights, *(output for _, _, output in traces)])
     squares = total.new_zeros(())

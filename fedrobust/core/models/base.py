@@ -4,12 +4,15 @@ import math
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import torch
+from pydantic import ConfigDict, ModelWrapValidatorHandler
+from pydantic_core import to_jsonable_python
 from torch import nn
 
 from fedrobust.core.config.settings import Component
+from fedrobust.core.models.factory import factory_options
 from fedrobust.core.runtime.capacity import free_bytes, in_units
 from fedrobust.core.runtime.errors import InputError
 
@@ -34,22 +37,24 @@ class Model(Component):
 
 
 @cache
-def _user_model(factory: Callable[[tuple[int, ...], int], Any]) -> type[Model]:
+def _user_model(factory: Callable[..., Any]) -> type[Model]:
     class UserModel(Model):
+        model_config = ConfigDict(extra="allow")
+
+        @classmethod
+        def _read(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+            if isinstance(value, dict):
+                value = to_jsonable_python(factory_options(factory, value))
+            return handler(value)
+
         def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
             try:
-                module = factory(shape, classes)
+                module = factory(shape, classes, **factory_options(factory, dict(self)))
                 if not isinstance(module, nn.Module):
                     raise TypeError(f"it returned {type(module).__name__}, not an nn.Module")
-                # Also gives lazy layers their sizes.
-                output = module.eval()(torch.zeros(2, *shape))
             except Exception as error:
                 call = f"{self.name}({shape}, {classes})"
                 raise InputError(f"{call} failed: {type(error).__name__}: {error}") from None
-            if (got := getattr(output, "shape", type(output).__name__)) != (2, classes):
-                raise InputError(f"must give {classes} logits a sample; 2 samples gave {got}")
-            if not any(parameter.requires_grad for parameter in module.parameters()):
-                raise InputError("has no parameters to train")
             return module
 
     return UserModel

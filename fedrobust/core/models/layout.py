@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 
 class Entry(NamedTuple):
@@ -27,54 +27,42 @@ class Entry(NamedTuple):
 
 
 class Layout:
-    """Parameters come first, then buffers such as BatchNorm statistics.
+    """Trainable parameters come first, then buffers such as BatchNorm statistics."""
 
-    `aliases` maps each further name of a tied tensor to its first.
-    """
-
-    def __init__(
-        self,
-        state: Mapping[str, Tensor],
-        buffers: Collection[str] = (),
-        aliases: Mapping[str, str] | None = None,
-    ) -> None:
-        self.names = list(state)
-        self._aliases = aliases or {}
+    def __init__(self, state: Mapping[str, Tensor], buffers: Collection[str] = ()) -> None:
         self.parameters: list[Entry] = []
         self.buffers: list[Entry] = []
         self.size = 0
-        distinct = [name for name in state if name not in self._aliases]
-        for name in sorted(distinct, key=buffers.__contains__):
+        for name in sorted(state, key=buffers.__contains__):
             shape = tuple(state[name].shape)
             entry = Entry(name, shape, state[name].dtype, self.size, self.size + math.prod(shape))
             (self.buffers if name in buffers else self.parameters).append(entry)
             self.size = entry.stop
         self.entries = self.parameters + self.buffers
-        self._sizes = [entry.stop - entry.start for entry in self.entries]
+        self._parameter_sizes = [entry.stop - entry.start for entry in self.parameters]
+        self._buffer_sizes = [entry.stop - entry.start for entry in self.buffers]
         self.parameter_count = self.buffers[0].start if self.buffers else self.size
         wide = any(entry.dtype == torch.float64 for entry in self.entries)
         self.dtype = torch.float64 if wide else torch.float32
 
-    @classmethod
-    def of_module(cls, module: nn.Module) -> Layout:
-        """A frozen parameter counts as a buffer, which no optimiser or weight decay touches."""
-        state = module.state_dict(keep_vars=True)
-        first = {id(tensor): name for name, tensor in reversed(state.items())}
-        aliases = {name: first[id(t)] for name, t in state.items() if first[id(t)] != name}
-        return cls(state, {name for name, t in state.items() if not t.requires_grad}, aliases)
+    def parameter_views(self, parameters: Tensor) -> list[Tensor]:
+        """Every parameter's `view`, in fewer operations."""
+        return _views(parameters, self.parameters, self._parameter_sizes)
 
-    def views(self, flat: Tensor) -> list[Tensor]:
-        """Every entry's `view`, in fewer operations."""
-        parts, clients = flat.split_with_sizes(self._sizes, -1), flat.shape[:-1]
-        return [
-            part if len(entry.shape) == 1 else part.view((*clients, *entry.shape))
-            for entry, part in zip(self.entries, parts, strict=True)
-        ]
+    def buffer_views(self, buffers: Tensor) -> list[Tensor]:
+        return _views(buffers, self.buffers, self._buffer_sizes)
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         return torch.cat([state[e.name].detach().reshape(-1).to(self.dtype) for e in self.entries])
 
     def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
-        """A state dict of copies, in the model's own order and dtypes."""
-        entries = {entry.name: entry for entry in self.entries}
-        return {name: entries[self._aliases.get(name, name)].copy(flat) for name in self.names}
+        """Copies, in their own dtypes."""
+        return {entry.name: entry.copy(flat) for entry in self.entries}
+
+
+def _views(flat: Tensor, entries: list[Entry], sizes: list[int]) -> list[Tensor]:
+    parts, clients = flat.split_with_sizes(sizes, -1), flat.shape[:-1]
+    return [
+        part if len(entry.shape) == 1 else part.view((*clients, *entry.shape))
+        for entry, part in zip(entries, parts, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""The two ways in which a command ends badly."""
+"""The ways in which a command ends badly."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run started and could not finish. The command line exits with 1."""
+
+
+class DiskError(RunError):
+    """The run can go on once there is room."""
 
 
 @contextmanager

@@ -42,8 +42,13 @@ APP = {
 def run_on_ray(experiment: Experiment, folder: RunFolder, progress: Progress, nodes: int) -> None:
     require_memory(experiment)  # Here it is bad input; within Flower it would be a failed run.
     settings = experiment.manifest.resolved()
-    job = Job(experiment.source, settings, experiment.inputs, folder.path.absolute())
-    ((_, error),) = on_flower([job], experiment.device.type, nodes, progress)
+    job = Job(
+        experiment.definition.source,
+        settings,
+        dict(experiment.identity.inputs),
+        folder.path.absolute(),
+    )
+    ((_, error),) = on_flower([job], experiment.definition.device.type, nodes, progress)
     if error:
         raise RunError(error)
 

@@ -1,57 +1,51 @@
 """A task and its replies as Flower records."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 
-from fedrobust.core.exchange import Rejection, Replies, Task
+from fedrobust.core.exchange import Arrays, Rejection, Replies, State, Task
 from strategies.screening import UnusableReply, arrays_of
 
 
-def _array_record(arrays: dict[str, np.ndarray]) -> ArrayRecord:
-    return ArrayRecord({key: Array(array) for key, array in arrays.items()})
+def packed(arrays: Mapping[str, np.ndarray], **config: str) -> RecordDict:
+    record = ArrayRecord({key: Array(array) for key, array in arrays.items()})
+    return RecordDict({"arrays": record, "config": ConfigRecord(dict(config))})
 
 
-def pack_task(task: Task, manifest_json: str) -> RecordDict:
-    details = {"round": task.round, "clients": task.clients, "lr": task.lr, "fresh": task.fresh}
-    config = ConfigRecord({"manifest": manifest_json, "task": json.dumps(details)})
-    return RecordDict({"arrays": _array_record(task.arrays()), "config": config})
+def unpacked(content: RecordDict) -> Arrays:
+    return {key: array.numpy() for key, array in content.array_records["arrays"].items()}
 
 
-def manifest_json_of(content: RecordDict) -> str:
-    return str(content.config_records["config"]["manifest"])
+def pack_task(task: Task, run: str) -> RecordDict:
+    return packed(task.arrays(), run=run)
 
 
-def unpack_task(content: RecordDict, device: torch.device) -> Task:
-    arrays = {key: array.numpy() for key, array in content.array_records["arrays"].items()}
-    details = json.loads(str(content.config_records["config"]["task"]))
-    return Task.from_arrays(arrays, device, **details)
+def run_of(content: RecordDict) -> str:
+    return str(content.config_records["config"]["run"])
 
 
 def pack_replies(replies: Replies) -> RecordDict:
-    arrays = {"updates": replies.updates.cpu().numpy(), "losses": replies.losses.cpu().numpy()}
-    config = ConfigRecord({"rejections": json.dumps(replies.rejections)})
-    return RecordDict({"arrays": _array_record(arrays), "config": config})
+    return packed(replies.arrays(), rejections=json.dumps(replies.rejections))
 
 
-def unpack_replies(reply: Message | None, task: Task) -> Replies:
+def unpack_replies(reply: Message | None, task: Task, state: State) -> Replies:
     """Never raises: what a node sends can only cost its own clients their place in the round."""
-    like = task.weights[:0].cpu().numpy().dtype.type(0)
     try:
         rejections = _rejections(reply, task)
         refused = {rejection.client for rejection in rejections}
-        clients = [client for client in task.clients if client not in refused]
-        expected = {
-            "updates": np.broadcast_to(like, (len(clients), len(task.weights))),
-            "losses": np.broadcast_to(like, len(clients)),
-        }
-        updates, losses = (t.to(task.weights.device) for t in arrays_of(reply, expected).values())
+        if not (clients := [client for client in task.clients if client not in refused]):
+            return Replies.refused(task.weights, rejections)
+        tensors = arrays_of(reply, Replies.form(len(clients), task.weights, state))
     except UnusableReply as fault:
         return Replies.refused(task.weights, [fault.of(client) for client in task.clients])
-    return Replies(clients, updates, losses, rejections)
+    return replace(
+        Replies.from_tensors(clients, tensors, task.weights.device), rejections=rejections
+    )
 
 
 def _rejections(reply: Message | None, task: Task) -> list[Rejection]:

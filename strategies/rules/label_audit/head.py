@@ -12,7 +12,10 @@ from strategies.rules.base import Context, PublicSet
 
 MAX_CLASSES = 32
 MIN_PER_CLASS = 2
-NO_HEAD = "model: label-audit needs a model whose output is that of its last trainable nn.Linear"
+NO_HEAD = (
+    "model: label-audit needs a model whose output is that of its last trainable nn.Linear, "
+    "with a logit for each class and no parametrisation"
+)
 
 
 class Reading(NamedTuple):
@@ -55,13 +58,12 @@ class Head(NamedTuple):
         layer = network.module.get_submodule(self.weight.name.rpartition(".")[0])
         seen: list[tuple[Tensor, Tensor]] = []
         with layer.register_forward_hook(lambda _, args, out: seen.append((args[0], out.clone()))):
-            # `call` runs the module itself, where faster paths would skip the hook.
-            tensors, parts = network.tensors(weights), samples.chunks(network.samples_per_pass)
-            logits = torch.cat([network.call(tensors, part.inputs) for part in parts])
+            parts, reference = samples.chunks(network.samples_per_pass), network.reference
+            logits = torch.cat([reference.logits(weights, part.inputs) for part in parts])
         if not (isinstance(layer, nn.Linear) and seen):
             raise InputError(NO_HEAD)
         features, outputs = map(torch.cat, zip(*seen, strict=True))
-        predictions = logits.softmax(-1)
+        predictions, outputs = logits.softmax(-1), outputs.to(logits)
         if outputs.shape != logits.shape or not torch.allclose(
             outputs.softmax(-1), predictions, atol=1e-4, equal_nan=True
         ):

@@ -8,7 +8,6 @@ from torch.nn.utils import parameters_to_vector
 
 from clients.honest import HonestClient
 from clients.training.augmentation import Crop, Flip
-from clients.training.cohort import Cohort
 from clients.training.schedules import Schedule
 from fedrobust.core.exchange import Task
 from fedrobust.core.runtime.seeds import RoundDraws, stream
@@ -81,7 +80,7 @@ def test_a_client_sends_the_same_alone_as_in_a_cohort(images, model, training):
     small = {"clients.training.epochs": 1, "data.public_size": 80} if training is SGD else {}
     setting = experiment({**images, **settings, **small, "attack": "dynamic-flip"})
     task = Task(2, [0, 1], setting.network.initial_weights, 0.05)
-    together = Cohort(setting.clients, task).train()
+    together = setting.setup.training(setting.clients, task)
     for row, client in enumerate(setting.clients):
         config = {"server-round": 2, "lr": 0.05}
         (update,), size, metrics = client.fit(client.get_parameters({}), config)
@@ -94,7 +93,7 @@ def test_a_client_with_3_samples_trains_on_batches_of_32(name):
     setting = experiment({"clients.training": {"name": name, "batch_size": 32}})
     client = HonestClient(0, np.arange(3), setting.setup)
     start, own = setting.network.initial_weights, setting.dataset.train[:3]
-    update = Cohort([client], Task(1, [0], start, 0.01)).train().updates[0]
+    update = setting.setup.training([client], Task(1, [0], start, 0.01)).updates[0]
     before, after = (
         cross_entropy(setting.network.logits(weights, own.inputs), own.labels)
         for weights in (start, start - 0.1 * update)

@@ -36,7 +36,9 @@ def test_named_clients_each_give_their_share():
     lines = [f"{site},{i},{'ab'[i % 2]}" for i, site in enumerate(sites)]
     Path("t.csv").write_text("\n".join(["site,size,label", *lines]))
     base = {"data": {"path": "t.csv", "client": "site"}}
-    whole, half = (experiment({"data.validation": s}, base).class_counts() for s in (0, 0.5))
+    whole, half = (
+        np.array(experiment({"data.validation": s}, base).class_counts) for s in (0, 0.5)
+    )
     assert np.abs(whole - 2 * half).max() <= 1
     with pytest.raises(fedrobust.InputError, match=r"data\.validation"):
         experiment({"data.validation": 0.001}, base)

@@ -46,6 +46,7 @@ class Rehearsal:
         self.folder = Path(folder).absolute()
         self.data, self.out = self.folder / "data", self.folder / "run"
         manifest = load_manifest(DIGITS, self.overrides)
+        self.code = list(manifest.references().values())
         self.count = manifest.clients.count
         write_split(manifest, "manifest", self.data)
         write_certificates(self.folder / "keys", self.count, [HOST], 1)
@@ -61,11 +62,16 @@ class Rehearsal:
         manifest = load_manifest(self.data / "manifest.yaml")
         return Coordinator(manifest, "cpu", "manifest", **self.server_files(roles))
 
+    def admission(self):
+        return self.coordinator().admission(RunFolder(self.out))
+
     def options(self, client, **options):
-        return SiteOptions(self.data / f"site-{client}.npz", **options)
+        table = self.data / f"site-{client}.csv"
+        data = table if table.exists() else table.with_suffix(".npz")
+        return SiteOptions(data, **{"code": self.code, **options})
 
     def site(self, client, **options):
-        return Site(self.coordinator().terms.briefing(client), self.options(client, **options))
+        return Site(self.admission().terms(client), self.options(client, **options))
 
     def join(self, address, client, patience=5, **options):
         join(address, self.keys(f"site-{client}"), self.options(client, **options), patience)
@@ -88,7 +94,8 @@ class Rehearsal:
     def serving(self, sites=None, coordinator=None, secure=True):
         """Gives the address. The run starts when the block ends, with threads for `sites`."""
         coordinator = coordinator or self.coordinator()
-        link = GrpcLink(f"{HOST}:0", self.keys("server") if secure else None, coordinator.terms)
+        admission = coordinator.admission(RunFolder(self.out))
+        link = GrpcLink(f"{HOST}:0", self.keys("server") if secure else None, admission)
         with ThreadPoolExecutor(self.count + 2) as self.threads, link.listening():
             sites = range(self.count) if sites is None else sites
             joined = [self.threads.submit(self.join, link.address, site) for site in sites]

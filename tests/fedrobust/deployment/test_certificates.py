@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 from ipaddress import ip_address
@@ -10,6 +11,8 @@ from cryptography.x509.verification import PolicyBuilder, Store, VerificationErr
 from fedrobust import InputError
 from fedrobust.deployment.certificates import Keys, write_certificates
 from fedrobust.deployment.names import client_named
+from fedrobust.deployment.rehearsal import write_split
+from fedrobust.manifest.loading import load_manifest
 
 KEYS = Path("keys")
 
@@ -85,3 +88,31 @@ def test_each_client_has_exactly_one_name():
         "",
     ):
         assert client_named(name, 11) is None
+
+
+def test_a_certificate_of_another_authority_is_named():
+    for name in ("a", "b"):
+        write_certificates(Path(name), 1, ["localhost"], 1)
+    Path("b/site-0/ca.crt").replace("a/site-0/ca.crt")
+    with pytest.raises(InputError, match="from another authority"):
+        Keys.read(Path("a/site-0"))
+
+
+@pytest.mark.parametrize("files", [0, 2, 4, 7])
+def test_a_full_disk_leaves_nothing_that_blocks_the_next_try(files, monkeypatch):
+    room = iter(range(files))
+
+    def sync(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", sync)
+        with pytest.raises(InputError, match="No space left"):
+            write_certificates(Path("keys"), 1, ["localhost"], 1)
+        room = iter(range(files))
+        with pytest.raises(InputError, match="No space left"):
+            write_split(load_manifest({"data": "digits"}), "manifest", Path("data"))
+    write_certificates(Path("keys"), 1, ["localhost"], 1)
+    assert [bool(Keys.read(folder)) for folder in Path("keys").iterdir()] == [True] * 3
+    assert len(write_split(load_manifest({"data": "digits"}), "manifest", Path("data"))) == 12

@@ -1,4 +1,5 @@
 import shlex
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -32,3 +33,11 @@ def test_bad_input_exits_2_before_any_connection(command, cause):
     result = CliRunner().invoke(app, shlex.split(command))
     assert (result.exit_code, cause in result.output) == (2, True), result.output
     assert not rehearsal.out.exists()
+
+
+@pytest.mark.parametrize("path", ["", "path: elsewhere.npz, "])
+def test_check_takes_a_manifest_that_only_a_server_would_use(path):
+    Path("m.yaml").write_text(f"{{data: {{{path}shape: 4, classes: 3}}, model: softmax}}")
+    result = CliRunner().invoke(app, ["check", "m.yaml"])
+    assert (result.exit_code, "15 parameters; 10 sites" in result.output) == (0, True)
+    assert CliRunner().invoke(app, ["check", "m.yaml", "--set", "model=cnn"]).exit_code == 2

@@ -31,7 +31,9 @@ class DirectLink:
     def __init__(self, rehearsal, coordinator, present, script):
         self._script, self.events = script, []
         self._sites = [
-            Site(coordinator.terms.briefing(site), rehearsal.options(site))
+            Site(
+                coordinator.admission(RunFolder(rehearsal.out)).terms(site), rehearsal.options(site)
+            )
             for site in range(rehearsal.count)
         ]
         for site in present:
@@ -131,7 +133,7 @@ def test_a_reply_counts_once_though_it_comes_twice_and_on_an_old_connection():
 def test_rounds_below_the_quorum_are_skipped_and_five_end_the_run():
     rehearsal = Rehearsal({"deployment.quorum": 3})
     with pytest.raises(RunError, match="the quorum is 3 valid replies, and 2 came"):
-        run(rehearsal, lying({1}, Kind.TRAIN, update=lambda update: update * np.nan))
+        run(rehearsal, lying({1}, Kind.TRAIN, updates=lambda update: update * np.nan))
     result = fedrobust.Result(rehearsal.out)
     assert [event["event"] for event in result.events] == ["rejected", "skipped"] * 5
     assert (result.status, len({row["loss"] for row in result.metrics})) == ("failed", 1)
@@ -196,7 +198,7 @@ def test_the_server_reads_the_classes_from_its_split_files_and_never_the_manifes
 def test_a_table_can_be_the_servers_test_data(fruit):
     manifest = load_manifest({"data": fruit})
     server = Coordinator(manifest, "cpu", "manifest", test="fruit.csv")
-    assert (server.classes, server.dataset.test.inputs.shape) == (("date", "fig"), (60, 2))
+    assert (server.definition.classes, server.test.inputs.shape) == (("date", "fig"), (60, 2))
 
 
 @pytest.mark.parametrize(
@@ -212,7 +214,7 @@ def test_a_table_can_be_the_servers_test_data(fruit):
         ({"deployment.quorum": 4}, {}, "deployment.quorum: is 4, of 3"),
         ({"data.classes": ["a", "a"]}, {}, "data.classes: expected 2 to"),
         ({"data.classes": [True, False]}, {}, "data.classes: expected a count"),
-        ({"data.shape": [8, 8]}, {}, r"data.shape: expected \[features\]"),
+        ({"data.shape": []}, {}, "data.shape: expected a sample's axes"),
     ],
 )
 def test_what_cannot_be_deployed_is_refused(settings, files, cause):

@@ -1,5 +1,6 @@
 """Both Flower apps in deployment, over a fake Grid."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -8,9 +9,10 @@ from flwr.app import Context, Error, RecordDict
 import fedrobust
 from fedrobust import client_app, server_app
 from fedrobust.deployment import flower_link
-from fedrobust.engines.flower.grid import GridEngine
+from fedrobust.engines.flower.engine import FlowerEngine
+from fedrobust.engines.flower.grid import SimulatedNodes
 from fedrobust.federation.server import Server
-from tests.fake_grid import FakeGrid
+from tests.fake_grid import FakeGrid, watch_the_strategy
 from tests.fedrobust.deployment.parties import BVA, POISONED, Rehearsal
 from tests.toys import experiment
 
@@ -91,4 +93,31 @@ def test_a_faulty_node_is_recorded_and_the_run_goes_on(faulty, reason):
 def test_a_node_with_site_data_loads_no_simulations_manifest():
     setting = experiment()
     with pytest.raises(fedrobust.InputError, match="this node is a site"):
-        Server(setting).play_round(GridEngine(FakeGrid([node(data="a.npz")]), setting.manifest))
+        Server(setting).play_round(
+            FlowerEngine(SimulatedNodes(FakeGrid([node(data="a.npz")]), setting))
+        )
+
+
+def test_one_slow_upload_delays_no_other_site(monkeypatch):
+    def pull(grid, message_ids, pull=NamedGrid.pull_messages):
+        """As Flower's does, it returns only once every reply that has begun is whole."""
+        slow = [sent.metadata.message_id for sent in grid.sent if sent.metadata.dst_node_id == 0]
+        if set(message_ids).intersection(slow):
+            uploaded.wait()
+        return pull(grid, message_ids)
+
+    uploaded = threading.Event()
+    monkeypatch.setattr(NamedGrid, "pull_messages", pull)
+    rehearsal = Rehearsal({"rounds": 2, "deployment.round_timeout": 2})
+    try:
+        events = run(rehearsal, sites(rehearsal)).events
+    finally:
+        uploaded.set()
+    assert [(event["round"], event["client"]) for event in events] == [(1, 0), (2, 0)]
+
+
+def test_a_round_on_supernodes_passes_through_the_strategy(monkeypatch):
+    calls = watch_the_strategy(monkeypatch)
+    rehearsal = Rehearsal({"rounds": 2})
+    run(rehearsal, sites(rehearsal))
+    assert calls == [(name, r) for r in (1, 2) for name in ("configure_train", "aggregate_train")]

@@ -1,6 +1,7 @@
 """Real TLS connections on loopback, with the parties as threads."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -12,9 +13,11 @@ import fedrobust
 from fedrobust import InputError, RunError
 from fedrobust.deployment import grpc_link
 from fedrobust.deployment.certificates import Keys, write_certificates
-from fedrobust.deployment.grpc_link import FRAME_BYTES, GrpcLink, attend, opened_stream
+from fedrobust.deployment.grpc_link import FRAME_BYTES, GrpcLink
+from fedrobust.deployment.grpc_site import attend, opened_stream
 from fedrobust.deployment.messages import decoded, encoded
-from fedrobust.deployment.over_grpc import join
+from fedrobust.deployment.over_grpc import join, serve
+from fedrobust.storage.run_folder import RunFolder
 from tests.fedrobust.deployment.parties import BVA, HOST, POISONED, Rehearsal, await_that
 from tests.toys import DIGITS, SGD, write_images
 
@@ -123,9 +126,9 @@ def test_a_site_refuses_a_false_server(impostor):
     rehearsal = Rehearsal()
     write_certificates(Path("other"), 1, [HOST], 1)
     keys = Keys.read(Path(impostor))._replace(authority=rehearsal.keys("server").authority)
-    link = GrpcLink(f"{HOST}:0", keys, rehearsal.coordinator().terms)
-    with link.listening(), pytest.raises(RunError, match="no connection"):
-        rehearsal.join(link.address, 0, patience=0)
+    link = GrpcLink(f"{HOST}:0", keys, rehearsal.admission())
+    with link.listening(), pytest.raises(InputError, match="from another authority"):
+        rehearsal.join(link.address, 0, patience=3600)
 
 
 def test_plain_text():
@@ -134,7 +137,7 @@ def test_plain_text():
         for site in range(3):
             rehearsal.threads.submit(join, address, site, rehearsal.options(site), 0)
         with pytest.raises(InputError, match="is in use"):
-            GrpcLink(address, None, rehearsal.coordinator().terms)
+            GrpcLink(address, None, rehearsal.admission())
     assert rehearsal.assert_in_process_weights().events == []
 
 
@@ -152,11 +155,11 @@ class Tampering:
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda reply: encoded(reply | {"update": np.zeros(10**6, np.float32)}), "is larger"),
+        (lambda reply: encoded(reply | {"updates": np.zeros(10**6, np.float32)}), "is larger"),
         (lambda reply: b"\x80\x04 not safetensors", "not a readable message"),
         (lambda reply: b"", "not a readable message"),
-        (lambda reply: encoded(reply | {"update": reply["update"][1:]}), "shape"),
-        (lambda reply: encoded(reply | {"update": reply["update"] * np.nan}), "NaN"),
+        (lambda reply: encoded(reply | {"updates": reply["updates"][:, 1:]}), "shape"),
+        (lambda reply: encoded(reply | {"updates": reply["updates"] * np.nan}), "NaN"),
         (lambda reply: encoded(reply | {"size": np.ones(1)}), "dtype"),
         (lambda reply: encoded(reply | {"note": np.ones(1)}), "extra keys"),
         (lambda reply: encoded(reply | {"ticket": reply["ticket"] - 1}), "another request"),
@@ -181,7 +184,7 @@ def test_a_bad_message_costs_its_sender_one_round(change, reason):
 
 def test_a_site_refuses_a_request_larger_than_the_model_needs():
     rehearsal = Rehearsal()
-    link = GrpcLink(f"{HOST}:0", rehearsal.keys("server"), rehearsal.coordinator().terms)
+    link = GrpcLink(f"{HOST}:0", rehearsal.keys("server"), rehearsal.admission())
     request = bytes(rehearsal.site(0).request_limit + 1)
     sender = threading.Thread(target=lambda: link.receive(60)[0].connection.send(request))
     with link.listening():
@@ -189,3 +192,35 @@ def test_a_site_refuses_a_request_larger_than_the_model_needs():
         with pytest.raises(RunError, match="more than its model can need"):
             rehearsal.join(link.address, 0)
     sender.join()
+
+
+def test_a_name_that_the_certificate_lacks_is_refused_with_the_fix():
+    rehearsal = Rehearsal()
+    link = GrpcLink(f"{HOST}:0", rehearsal.keys("server"), rehearsal.admission())
+    with link.listening(), pytest.raises(InputError, match="given with --host"):
+        rehearsal.join(link.address.replace(HOST, "localhost"), 0, patience=0)
+
+
+def test_sites_leave_when_the_run_fails():
+    Path("rule.py").write_text("def rule(updates): raise KeyError('private')")
+    rehearsal = Rehearsal({"strategy.aggregator": "rule.py:rule"})
+    with pytest.raises(KeyError), rehearsal.serving(sites=()) as address:
+        sites = [rehearsal.threads.submit(rehearsal.join, address, k, 3600) for k in range(3)]
+    for site in sites:
+        with pytest.raises(RunError, match="the run failed; its log has the cause"):
+            site.result()
+
+
+def test_a_site_that_is_still_at_work_or_comes_too_late_learns_that_the_run_is_over(monkeypatch):
+    monkeypatch.setattr(grpc_link, "FAREWELL_SECONDS", 10)
+    rehearsal = Rehearsal({"rounds": 2, "deployment.round_timeout": 1})
+    over = threading.Event()
+    slow = Tampering(rehearsal.site(2), lambda reply: over.wait() and encoded(reply))
+    with ThreadPoolExecutor() as threads:
+        with rehearsal.serving(sites=(0, 1)) as address:
+            busy = threads.submit(attend, address, rehearsal.keys("site-2"), lambda _: slow, 0)
+        over.set()
+        assert busy.result() is None
+        late = [threads.submit(rehearsal.join, address, k, 30) for k in range(3)]
+        serve(rehearsal.coordinator(), address, rehearsal.keys("server"), RunFolder("run"), None)
+        assert [site.result() for site in late] == [None] * 3

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from fedrobust import InputError
-from fedrobust.deployment.briefing import Briefing
 from fedrobust.deployment.messages import FAILED, Kind, decoded, encoded, whole
 from fedrobust.deployment.site import Site, SiteOptions
+from fedrobust.deployment.terms import Terms
 from fedrobust.manifest.loading import load_manifest
 from fedrobust.manifest.schema import KINDS
 from tests.fedrobust.deployment.parties import Rehearsal
@@ -21,7 +21,7 @@ TABLE = {"data": {"shape": 2, "classes": ["well", "ill", "grade: 3"]}, "model": 
 
 
 def briefing(settings=TABLE, evaluates=False):
-    return Briefing(load_manifest(settings), 0, evaluates).encoded()
+    return Terms(load_manifest(settings), 0, evaluates, {}, [], {}).encoded()
 
 
 def forged(key, value):
@@ -35,7 +35,7 @@ def forged(key, value):
 
 
 def request(site, kind, **arrays):
-    arrays |= {"weights": site.network.initial_weights.numpy(), "ticket": whole(7)}
+    arrays |= {"weights": site.definition.network.initial_weights.numpy(), "ticket": whole(7)}
     return encoded(arrays | {"kind": whole(kind)})
 
 
@@ -92,7 +92,7 @@ def test_no_component_that_a_site_builds_takes_a_path():
 
 @pytest.mark.parametrize(
     "message",
-    [b"", b"[]", b"\xff", b"[" * 10**5, b'{"protocol": 2}', b'{"protocol": 1, "manifest": 3}'],
+    [b"", b"[]", b"\xff", b"[" * 10**5, b'{"protocol": 1}', b'{"protocol": 2, "manifest": 3}'],
     ids=lambda message: str(message[:20]),
 )
 def test_an_unreadable_briefing_is_an_input_error(message, table):
@@ -106,7 +106,7 @@ def test_a_site_runs_its_own_copy_of_custom_code_and_learns_nothing_of_the_serve
         shutil.copy(OWN_CODE, f"{folder}/mine.py")
     settings = {"model": "hub/mine.py:unstackable", "strategy.aggregator": "hub/mine.py:Smallest"}
     rehearsal = Rehearsal({**settings, "attack": "sign-flip"})
-    told = rehearsal.coordinator().terms.briefing(0).decode()
+    told = rehearsal.admission().terms(0).decode()
     assert not [word for word in ("hub", "Smallest", "sign-flip", "digits") if word in told]
     site = rehearsal.site(0, code=["clinic/mine.py:unstackable"])
     assert site.manifest.references() == {"model": "clinic/mine.py:unstackable"}
@@ -115,16 +115,16 @@ def test_a_site_runs_its_own_copy_of_custom_code_and_learns_nothing_of_the_serve
 def test_a_site_with_one_class_numbers_it_as_the_run_does(table):
     attack = {"name": "targeted-flip", "source": "ill", "target": "grade: 3"}
     site = Site(briefing({**TABLE, "attack": attack}), table)
-    assert site.dataset.train.labels.tolist() == [1] * 10
-    assert site.dataset.train.inputs[4].tolist() == [4, 1]
+    assert site.data_in(()).dataset.train.labels.tolist() == [1] * 10
+    assert site.data_in(()).dataset.train.inputs[4].tolist() == [4, 1]
 
 
 def test_a_site_holds_out_test_samples_only_if_it_evaluates(table):
     quiet, scoring = (Site(briefing(evaluates=wanted), table) for wanted in (False, True))
-    assert [len(site.dataset.train) for site in (quiet, scoring)] == [10, 8]
+    assert [len(site.data_in(()).dataset.train) for site in (quiet, scoring)] == [10, 8]
     assert quiet.answer(request(quiet, Kind.EVALUATE)) == FAILED
     report = decoded(scoring.answer(request(scoring, Kind.EVALUATE)))
-    assert report.keys() == {"ticket", "right", "tried", "loss"}
+    assert report.keys() == {"ticket", "data", "right", "tried", "loss"}
     assert report["tried"].tolist() == [0, 2, 0, 0]
 
 
@@ -132,7 +132,7 @@ def test_a_site_resizes_its_images_to_the_runs_size():
     Path("scans/1").mkdir(parents=True)
     Image.new("L", (9, 7), 51).save("scans/1/a.png")
     data = {"shape": [1, 4, 4], "classes": 3, "image_size": 4}
-    train = Site(briefing({"data": data}), SiteOptions(Path("scans"))).dataset.train
+    train = Site(briefing({"data": data}), SiteOptions(Path("scans"))).data_in(()).dataset.train
     assert (train.stored.tolist(), train.labels.tolist()) == ([[[[51] * 4] * 4]], [1])
 
 
@@ -145,14 +145,16 @@ def test_a_site_resizes_its_images_to_the_runs_size():
 )
 def test_data_that_does_not_fit_the_run_is_refused(data, cause, table):
     with pytest.raises(InputError, match=cause):
-        Site(briefing({**TABLE, "data": TABLE["data"] | data}), table)
+        Site(briefing({**TABLE, "data": TABLE["data"] | data}), table).data_in(())
 
 
 def test_a_site_sends_numbers_only_and_keeps_its_errors(table, caplog, monkeypatch):
     site = Site(briefing(), table)
-    train = request(site, Kind.TRAIN, round=whole(1), lr=np.array([0.1]))
+    train = request(
+        site, Kind.TRAIN, round=whole(1), lr=np.array([0.1]), clients=whole(3), fresh=whole(3)
+    )
     shapes = {key: array.shape for key, array in decoded(site.answer(train)).items()}
-    assert shapes == {"update": (9,), "loss": (1,), "size": (1,), "ticket": (1,)}
-    monkeypatch.setattr(site.clients[0], "poisons", lambda round: int("patient 1004"))
+    assert shapes == {"updates": (1, 9)} | dict.fromkeys(("losses", "size", "data", "ticket"), (1,))
+    monkeypatch.setattr(site.data_in(()).client, "poisons", lambda round: int("patient 1004"))
     assert [site.answer(train), site.answer(b"junk")] == [FAILED, FAILED]
     assert "patient 1004" in caplog.text

@@ -76,7 +76,7 @@ def test_the_server_keeps_an_attackers_momentum_from_before_the_attack(attack):
         setting = experiment(settings)
         server = Server(setting)
         server.play_round(LocalEngine(setting.clients))
-        return server.momenta.of([4])
+        return server.client_states.of([4])
 
     torch.testing.assert_close(momenta({"attack": attack}), momenta({}))
 

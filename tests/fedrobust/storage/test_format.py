@@ -1,4 +1,4 @@
-"""Folders written by format version 1 open in every later release. Never regenerate them."""
+"""Folders of every format version open in every later release. Never regenerate them."""
 
 import json
 import shutil
@@ -6,13 +6,19 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
+from safetensors.torch import load_file
 
 import fedrobust
 
 
-@pytest.fixture
-def stored():
-    return shutil.copytree(Path(__file__).parents[2] / "data/run-format-1", Path("stored"))
+def copied(name):
+    return shutil.copytree(Path(__file__).parents[2] / "data" / name, Path("stored"))
+
+
+@pytest.fixture(params=["run-format-1", "run-format-2"])
+def stored(request):
+    return copied(request.param)
 
 
 def test_it_opens_whole(stored):
@@ -40,8 +46,9 @@ def test_a_newer_format_is_refused(stored):
         fedrobust.Result(stored)
 
 
-def test_a_sweep_opens_and_resumes():
-    folder = shutil.copytree(Path(__file__).parents[2] / "data/sweep-format-1", Path("stored"))
+@pytest.mark.parametrize("name", ["sweep-format-1", "sweep-format-2"])
+def test_a_sweep_opens_and_resumes(name):
+    folder = copied(name)
     assert list(fedrobust.results(folder).status) == ["completed"] * 2
     before = set(folder.glob("*/"))
     fresh, resumed = (
@@ -51,3 +58,29 @@ def test_a_sweep_opens_and_resumes():
     assert {Path("stored", run.folder.name) for run in resumed} == before
     for one, other in zip(fresh, resumed, strict=True):
         torch.testing.assert_close(one.network()[1], other.network()[1])
+
+
+def test_a_frozen_part_keeps_the_values_that_format_1_gave_it():
+    """Its frozen BatchNorm went on gathering statistics, which are now fixed."""
+    stored = copied("run-format-1-frozen")
+    before, result = load_file(stored / "model.safetensors"), fedrobust.Result(stored)
+    assert fedrobust.evaluate(result, epsilons=[0])[0]["accuracy"] == result.accuracy
+    for rounds in (5, 7):
+        fedrobust.run(stored / "manifest.yaml", stored, overrides={"rounds": rounds})
+    after = load_file(stored / "model.safetensors")
+    assert before["0.2.running_mean"].any()
+    assert {name for name in before if not torch.equal(before[name], after[name])} == {
+        name for name in before if not name.startswith("0.")
+    }
+    assert after["1.num_batches_tracked"] == 7
+    assert load_file(stored / "checkpoint.safetensors")["weights"].shape == (82 + 2 * 13,)
+
+
+def test_an_alie_that_format_1_ran_with_z_0_is_not_taken_for_todays():
+    stored = copied("run-format-1")
+    settings = yaml.safe_load((stored / "manifest.yaml").read_text())
+    settings["attack"] = {"name": "alie", "count": 1, "clients": None, "z": "auto"}
+    settings["clients"]["per_round"] = None
+    (stored / "manifest.yaml").write_text(yaml.safe_dump(settings))
+    with pytest.raises(fedrobust.InputError, match=r"attack\.z was 0\.0, now auto"):
+        fedrobust.run(stored / "manifest.yaml", stored)

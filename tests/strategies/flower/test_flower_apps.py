@@ -446,3 +446,45 @@ def test_node_ids_may_take_64_bits(rule):
     grid = FakeGrid({node: learner(client) for client, node in enumerate(ids)})
     metrics = train_network(strategy_for(rule), grid).train_metrics_clientapp[2]
     assert (metrics["replies-used"], metrics["round-skipped"]) == (8, 0)
+
+
+def listed_round(strategy, sent, *returned, counts=(1, 1)):
+    """One round of an app whose arrays have no names."""
+
+    def node(values, count):
+        metrics = MetricRecord({"num-examples": count})
+        return lambda message: RecordDict({"arrays": ArrayRecord(values), "metrics": metrics})
+
+    grid = FakeGrid(list(map(node, returned, counts)))
+    strategy.fraction_evaluate = 0
+    return strategy.start(grid, ArrayRecord(sent), num_rounds=1).arrays.to_numpy_ndarrays()
+
+
+def batch_norm(mean, variance, counted=True):
+    values = [np.array([own], np.float32) for own in (1, 0, mean, variance)]
+    return values + [np.array(0)] * counted
+
+
+def test_fedavg_weights_running_means_by_the_counts():
+    models = [batch_norm(0, 1), batch_norm(0, 1), batch_norm(4, 1)]
+    assert listed_round(RobustStrategy("fedavg"), *models, counts=(1, 3))[2] == 3
+
+
+def test_a_server_optimizer_leaves_a_listed_running_variance_alone():
+    optimizer = {"name": "sgd", "lr": 2}
+    models = [batch_norm(0, 1), batch_norm(0, 0.125), batch_norm(0, 0.125)]
+    assert listed_round(MeanStrategy(optimizer=optimizer), *models)[3] == 0.125
+    uncounted = [model[:-1] for model in models]
+    assert listed_round(MeanStrategy(), *uncounted)[3] == 0.125
+    with pytest.raises(InputError, match="array 3 has no name, and may be a running variance"):
+        listed_round(MeanStrategy(optimizer=optimizer), *uncounted)
+
+
+def test_no_reply_moves_a_frozen_array_or_a_mask():
+    model = nn.Linear(1, 2)
+    model.bias.requires_grad_(False)
+    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    sent = [tensor.numpy() for tensor in model.state_dict().values()]
+    weight, *fixed = listed_round(MeanStrategy(model=model), sent, *[[a + 1 for a in sent]] * 2)
+    np.testing.assert_allclose(weight, sent[0] + 1, rtol=1e-6)
+    np.testing.assert_array_equal(fixed, sent[1:])

@@ -17,10 +17,11 @@ __all__ = ["UserData", "load_user_data", "naming", "read_parts"]
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
-def load_user_data(path: Path, **options: Any) -> UserData:
-    """Read `path`, with the options of `read_parts`."""
+def load_user_data(path: Path, columns: Sequence[str] = (), **options: Any) -> UserData:
+    """Read `path`, with the options of `read_parts`, and its features in the order of `columns`."""
     with naming(path):
-        return assemble(read_parts(path, **options))
+        parts = read_parts(path, **options)
+        return assemble(parts.with_columns(columns) if columns else parts)
 
 
 def read_parts(
@@ -30,9 +31,10 @@ def read_parts(
     client: str | None = None,
     ignore: Sequence[str] = (),
     image_size: tuple[int, int] | None = None,
+    shape: tuple[int, ...] | None = None,
     test_only: bool = False,
 ) -> Parts:
-    """The options name a table's columns, and the images' height and width.
+    """The options name a table's columns, the images' height and width, and a sample's shape.
 
     With `test_only` the caller wants just the last part, so an `.npz` file needs no other.
     """
@@ -49,7 +51,7 @@ def read_parts(
     for key, value in (("label", label), ("client", client), ("ignore", ignore or None)):
         if value is not None:
             raise ValueError(f"data.{key} applies only to a table; remove it")
-    return read_image_folder(path, image_size) if is_folder else read_npz(path, test_only)
+    return read_image_folder(path, image_size) if is_folder else read_npz(path, shape, test_only)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import psutil
 import torch
 
 from fedrobust.core.config.settings import suggestion
+from fedrobust.core.data.files.columns import column_order
 from fedrobust.core.data.samples import Dataset, Samples, held_out_share
 from fedrobust.core.runtime.errors import InputError
 
@@ -29,23 +30,33 @@ class Parts(NamedTuple):
     labels: Sequence[Sequence[str]]
     clients: Sequence[str] | None = None
     classes: Sequence[str] = ()
+    columns: Sequence[str] = ()
+
+    def with_columns(self, wanted: Sequence[str]) -> Parts:
+        """With its features in this order. Features without names are taken to be in it."""
+        if not self.columns and self.inputs[0].shape[1:] != (len(wanted),):
+            shape = list(self.inputs[0].shape[1:])
+            raise ValueError(f"a sample has shape {shape}, but the run has {len(wanted)} columns")
+        order = column_order(self.columns or wanted, wanted)
+        if order == sorted(order):
+            return self._replace(columns=wanted)
+        return self._replace(inputs=[own[:, order] for own in self.inputs], columns=wanted)
 
 
 @dataclass(frozen=True)
 class UserData:
-    """`owners` indexes `client_names` for each training sample. `pixels`: images in [0, 1]."""
+    """`owners` indexes `client_names` for each training sample."""
 
     dataset: Dataset
     owners: np.ndarray | None
     client_names: tuple[str, ...]
-    pixels: bool
 
     def with_classes(self, classes: tuple[str, ...]) -> UserData:
         """Numbers the labels by their places in `classes`."""
         data = self.dataset
         places = torch.from_numpy(number_among(data.classes, classes))
         train, test = (Samples(own.stored, places[own.labels]) for own in (data.train, data.test))
-        return replace(self, dataset=Dataset(train, test, classes))
+        return replace(self, dataset=replace(data, train=train, test=test, classes=classes))
 
     def with_validation(self, share: float) -> UserData:
         """Holds out a share of each class of the training data, and of each named client's."""
@@ -63,7 +74,7 @@ class UserData:
 
 def assemble(parts: Parts) -> UserData:
     """If there is no test part, one is held out."""
-    inputs, labels, clients, _ = parts
+    inputs, labels, clients, _, columns = parts
     classes, numbers = number([label for part in labels for label in part])
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise ValueError(
@@ -78,8 +89,7 @@ def assemble(parts: Parts) -> UserData:
         kept = _kept_for_training(numbers, classes, owners)
         train, test = train[np.flatnonzero(kept)], train[np.flatnonzero(~kept)]
         owners = None if owners is None else owners[kept]
-    pixels = all(map(_are_pixels, inputs))
-    return UserData(Dataset(train, test, classes), owners, client_names, pixels)
+    return UserData(Dataset(train, test, classes, None, tuple(columns)), owners, client_names)
 
 
 def number(texts: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
@@ -128,9 +138,3 @@ def _kept_for_training(
         group = "class" if owners is None else "class or a client"
         raise ValueError(f"has too few samples a {group} to hold out a test part")
     return kept
-
-
-def _are_pixels(inputs: np.ndarray) -> bool:
-    if inputs.ndim != 4:
-        return False
-    return inputs.dtype == np.uint8 or bool(inputs.min() >= 0 and inputs.max() <= 1)

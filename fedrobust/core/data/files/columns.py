@@ -52,6 +52,24 @@ def has_label(header: list[str], label: str | None) -> bool:
     return any(_tidy(cell).casefold() in wanted for cell in header)
 
 
+def column_order(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Where each wanted column is among `names`. Case counts only where it tells two apart."""
+    distinct = all(len({_tidy(n).casefold() for n in own}) == len(own) for own in (names, wanted))
+
+    def key(name: str) -> str:
+        return _tidy(name).casefold() if distinct else _tidy(name)
+
+    places, keys = {key(name): place for place, name in enumerate(names)}, set(map(key, wanted))
+    faults = []
+    if missing := [repr(name) for name in wanted if key(name) not in places]:
+        faults.append(f"lacks the run's column {', '.join(missing):.300}")
+    if extra := [repr(name) for name in names if key(name) not in keys]:
+        faults.append(f"has the column {', '.join(extra):.300}, which the run lacks; ignore it")
+    if faults:
+        raise ValueError(", and ".join(faults))
+    return [places[key(name)] for name in wanted]
+
+
 def _tidy(name: str) -> str:
     return " ".join(name.split())
 

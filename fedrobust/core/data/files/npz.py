@@ -10,15 +10,19 @@ from fedrobust.core.data.files.assembly import Parts, check_memory
 
 CHANNEL_COUNTS = (1, 2, 3, 4)
 KEYS = ("x_train", "y_train", "x_test", "y_test")
-CLASSES_KEY = "fedrobust_classes"
+MEDMNIST_KEYS = ("train_images", "train_labels", "test_images", "test_labels")
+# What `fedrobust split` adds.
+CLASSES_KEY, COLUMNS_KEY, SHAPE_KEY = "fedrobust_classes", "fedrobust_columns", "fedrobust_shape"
+
+Shape = tuple[int, ...] | None
 
 
-def read_npz(path: Path, test_only: bool) -> Parts:
+def read_npz(path: Path, shape: Shape, test_only: bool) -> Parts:
     try:
         arrays = _read_arrays(path, test_only)
     except (zipfile.BadZipFile, EOFError, RuntimeError, zlib.error) as error:
         raise ValueError(f"not a readable .npz file ({error})") from None
-    return _parts(arrays)
+    return _parts(arrays, tuple(arrays[SHAPE_KEY].ravel()) if SHAPE_KEY in arrays else shape)
 
 
 def _read_arrays(path: Path, test_only: bool) -> dict[str, np.ndarray]:
@@ -28,9 +32,12 @@ def _read_arrays(path: Path, test_only: bool) -> dict[str, np.ndarray]:
         # Ignoring a misspelt test part would silently score the model on other data.
         has_test = any("test" in key.lower() for key in file)
         wanted = (KEYS[2:] if test_only else KEYS) if has_test else KEYS[:2]
-        if missing := [key for key in wanted if key not in file]:
+        ours = any(key in file for key in KEYS) or not any(key in file for key in MEDMNIST_KEYS)
+        spelt = dict(zip(KEYS, KEYS if ours else MEDMNIST_KEYS, strict=True))
+        if missing := [spelt[key] for key in wanted if spelt[key] not in file]:
             raise ValueError(f"lacks {' and '.join(missing)}; it holds {', '.join(file)}")
-        return {key: _read_array(file, key) for key in (*wanted, CLASSES_KEY) if key in file}
+        added = [key for key in (CLASSES_KEY, COLUMNS_KEY, SHAPE_KEY) if key in file]
+        return {key: _read_array(file, spelt.get(key, key)) for key in (*wanted, *added)}
 
 
 def _read_array(file: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
@@ -40,9 +47,9 @@ def _read_array(file: np.lib.npyio.NpzFile, key: str) -> np.ndarray:
         raise ValueError(f"{key} must be a plain array of numbers or text ({error})") from None
 
 
-def _parts(arrays: dict[str, np.ndarray]) -> Parts:
+def _parts(arrays: dict[str, np.ndarray], shape: Shape) -> Parts:
     parts = [part for part in ("train", "test") if f"x_{part}" in arrays]
-    inputs = [_inputs(arrays[f"x_{part}"], f"x_{part}") for part in parts]
+    inputs = [_inputs(arrays[f"x_{part}"], f"x_{part}", shape) for part in parts]
     labels = [_labels(arrays[f"y_{part}"], f"y_{part}") for part in parts]
     for part, x, y in zip(parts, inputs, labels, strict=True):
         if len(x) != len(y):
@@ -52,22 +59,26 @@ def _parts(arrays: dict[str, np.ndarray]) -> Parts:
         raise ValueError(f"x_train holds samples of {train}, but x_test of {test}")
     if len({arrays[f"y_{part}"].dtype.kind in "US" for part in parts}) > 1:
         raise ValueError("y_train and y_test must both be integers or both be text")
-    classes = _labels(arrays[CLASSES_KEY], CLASSES_KEY) if CLASSES_KEY in arrays else []
-    return Parts(inputs, labels, classes=classes)
+    classes, columns = (
+        _labels(arrays[key], key) if key in arrays else [] for key in (CLASSES_KEY, COLUMNS_KEY)
+    )
+    return Parts(inputs, labels, None, classes, columns)
 
 
-def _inputs(array: np.ndarray, key: str) -> np.ndarray:
-    if array.dtype.kind not in "buif" or not 2 <= array.ndim <= 4 or not array.size:
+def _inputs(array: np.ndarray, key: str, shape: Shape) -> np.ndarray:
+    """Unless its samples have the stated shape, an array of three or four axes holds images."""
+    as_stated = array.shape[1:] == shape
+    if array.dtype.kind not in "buif" or not (as_stated or 2 <= array.ndim <= 4) or not array.size:
         raise ValueError(
-            f"{key} must hold numbers, as samples x features or samples x height x width "
-            f"(x channels); got {array.dtype} {array.shape}"
+            f"{key} must hold numbers, as samples x features, samples x height x width "
+            f"(x channels), or samples of data.shape; got {array.dtype} {array.shape}"
         )
-    if array.ndim == 3:
+    if array.ndim == 3 and not as_stated:
         array = array[:, None]
-    elif array.ndim == 4:
+    elif array.ndim == 4 and not as_stated:
         first = array.shape[1] in CHANNEL_COUNTS and array.shape[3] not in CHANNEL_COUNTS
         array = array if first else array.transpose(0, 3, 1, 2)
-    if array.dtype == np.uint8 and array.ndim == 4:
+    if array.dtype == np.uint8 and array.ndim > 2:
         return array
     with np.errstate(over="ignore"):
         array = array.astype(np.float32, copy=False)

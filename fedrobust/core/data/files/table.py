@@ -68,7 +68,8 @@ class Table:
         self._check_for_totals(labels, features)
         for column in columns.unnamed:
             self._check_unnamed(column)
-        return Parts([features], [labels], clients)
+        names = [columns.names[column] for column in columns.features]
+        return Parts([features], [labels], clients, columns=names)
 
     def _locate(self, row: int, column: int) -> str:
         return self.columns.locate(self.lines[row], column)

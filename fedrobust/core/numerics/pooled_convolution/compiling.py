@@ -1,5 +1,6 @@
 """Has Numba compile a loop for each set of sizes, and keep the code on disk."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
@@ -15,6 +16,8 @@ Arrays = Sequence[np.ndarray]
 
 def compiled(loop: Callable[..., None]) -> Callable[[Arrays, tuple[int, ...]], None]:
     """The loop takes contiguous arrays of one dtype, and then sizes that become constants."""
+    # Numba's cache notices a change to the loop's own file only, and files it under its name.
+    loop.__qualname__ += f"_{zlib.crc32(Path(__file__).with_name('lanes.py').read_bytes()):08x}"
     function: Any = numba.njit(nogil=True)(loop)
     lock: AbstractContextManager[Any] = nullcontext()
     with suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.

@@ -1,11 +1,9 @@
-import copy
-
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
 from fedrobust.core.data.samples import Samples
-from fedrobust.core.gradients.cohort import Batch, cohort_gradients
+from fedrobust.core.gradients.batch import Batch, Pass
 from fedrobust.core.gradients.moments import gradient_moments
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.models import Model
@@ -20,8 +18,15 @@ def network_of(name, execution=None):
     torch.manual_seed(0)
     module = Model.named(name)().build(SHAPE, CLASSES).double()
     network = Network(module, SHAPE, Normalize([0.5], [0.25], 3))
-    network.execution = execution or network.execution
+    if execution:
+        executions = [network.reference, *network.proved_executions()]
+        (network.execution,) = [own for own in executions if own.name == execution]
     return network
+
+
+def cohort_gradients(network, weights, batch, streams=(), onto=None, scales=(1.0,)):
+    onto = weights.new_zeros(len(batch.counts), weights.shape[-1]) if onto is None else onto
+    return onto, network.execution.add_gradients(Pass(weights, batch, onto, scales, streams)).losses
 
 
 def batch_of(counts):
@@ -31,8 +36,7 @@ def batch_of(counts):
 
 
 def by_autograd(network, weights, inputs, labels):
-    module = copy.deepcopy(network.module)
-    module.load_state_dict(network.layout.unflatten(weights))
+    module = network.as_module(weights)[1]
     loss = cross_entropy(module((inputs - 0.5) / 0.25), labels)
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, module.parameters())]), loss
 
@@ -41,7 +45,13 @@ def by_autograd(network, weights, inputs, labels):
 @pytest.mark.parametrize("counts", [[1, 1, 1], [4, 4, 4], [2, 5, 1]])
 @pytest.mark.parametrize(
     ("name", "execution"),
-    [("softmax", "dense"), ("mlp", "dense"), ("cnn", "looped"), ("cnn", "stacked")],
+    [
+        ("softmax", "dense"),
+        ("mlp", "dense"),
+        ("cnn", "chain"),
+        ("cnn", "reference"),
+        ("cnn", "stacked"),
+    ],
 )
 def test_every_execution_equals_autograd_on_each_client(name, execution, counts, own_weights):
     network, batch = network_of(name, execution), batch_of(counts)
@@ -54,25 +64,29 @@ def test_every_execution_equals_autograd_on_each_client(name, execution, counts,
         torch.testing.assert_close((rows[row], losses[row]), expected)
 
 
-def test_stacked_and_looped_drop_the_same_units():
+def test_every_execution_drops_the_same_units():
     def gradients(execution, streams):
         network = network_of("small-cnn", execution)
-        return cohort_gradients(network, network.initial_weights, batch_of([3, 2]), streams).rows
+        return cohort_gradients(network, network.initial_weights, batch_of([3, 2]), streams)[0]
 
-    looped = gradients("looped", [stream(0, "a"), stream(0, "b")])
+    looped = gradients("chain", [stream(0, "a"), stream(0, "b")])
     torch.testing.assert_close(gradients("stacked", [stream(0, "a"), stream(0, "b")]), looped)
-    assert not torch.allclose(gradients("looped", ()), looped)
+    torch.testing.assert_close(gradients("reference", [stream(0, "a"), stream(0, "b")]), looped)
+    assert not torch.allclose(gradients("chain", ()), looped)
 
 
-def test_a_buffers_columns_hold_its_change_and_the_weights_stay_as_they_were():
+def test_a_pass_changes_the_clients_buffers_and_the_weights_stay_as_they_were():
     module = torch.nn.Sequential(torch.nn.BatchNorm1d(1, momentum=0.5), torch.nn.Linear(1, 2))
     network = Network(module, (1,))
     weights = network.initial_weights.clone()
     batch = Batch(torch.tensor([[[2.0], [6.0]]]), torch.tensor([[0, 1]]), [2])
-    rows, _ = cohort_gradients(network, weights, batch, [stream(0, "a")])
-    assert rows[0, network.layout.parameter_count :].tolist() == [0 - 2, 1 - 4.5, 0 - 1]
+    count = network.layout.parameter_count
+    buffers, onto = weights[None, count:].clone(), torch.zeros(1, count)
+    network.execution.add_gradients(
+        Pass(weights[:count], batch, onto, [1], [stream(0, "a")], buffers)
+    )
+    assert buffers.tolist() == [[2, 4.5, 1]]
     assert torch.equal(weights, network.initial_weights)
-    assert module[0].running_mean.item() == 0
 
 
 @pytest.mark.parametrize("name", ["mlp", "cnn", "small-cnn", "cifar-cnn"])
@@ -88,7 +102,7 @@ def test_moments_equal_one_sample_at_a_time(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "execution"), [("mlp", "dense"), ("small-cnn", "looped"), ("small-cnn", "stacked")]
+    ("name", "execution"), [("mlp", "dense"), ("small-cnn", "chain"), ("small-cnn", "stacked")]
 )
 def test_shared_samples_and_scales_add_onto_each_row(name, execution):
     network, batch, extra = network_of(name, execution), batch_of([2, 4]), batch_of([3])
@@ -108,7 +122,7 @@ def test_clients_side_by_side_equal_one_after_another():
     for count in (1, 3):
         torch.set_num_threads(count)
         streams = [stream(0, "a", client=client) for client in range(5)]
-        results.append(cohort_gradients(network, network.initial_weights, batch, streams).rows)
+        results.append(cohort_gradients(network, network.initial_weights, batch, streams)[0])
         assert torch.get_num_threads() == count
     torch.set_num_threads(threads)
     assert torch.equal(*results)

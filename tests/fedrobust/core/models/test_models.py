@@ -1,9 +1,10 @@
+import copy
+
 import pytest
 import torch
 
 from fedrobust.core.gradients.network import Network
 from fedrobust.core.models import Model
-from fedrobust.core.models.layout import Layout
 from fedrobust.core.runtime.errors import InputError
 
 MNIST, CIFAR = (1, 28, 28), (3, 32, 32)
@@ -21,7 +22,7 @@ MNIST, CIFAR = (1, 28, 28), (3, 32, 32)
     ],
 )
 def test_sizes_are_the_published_ones(name, shape, parameters):
-    assert Layout.of_module(Model.named(name)().build(shape, 10)).parameter_count == parameters
+    assert Network(Model.named(name)().build(shape, 10), shape).layout.parameter_count == parameters
 
 
 @pytest.mark.parametrize("name", Model.choices)
@@ -40,7 +41,6 @@ def test_tied_and_frozen_tensors_survive_the_flat_vector():
     second.weight = first.weight
     second.bias.requires_grad_(False)
     module = torch.nn.Sequential(first, second)
-    layout = Layout.of_module(module)
-    assert (layout.parameter_count, layout.size) == (6, 8)
-    state = layout.unflatten(layout.flatten(module.state_dict()))
-    torch.testing.assert_close(state, dict(module.state_dict()))
+    before, network = copy.deepcopy(module.state_dict()), Network(module, (2,))
+    assert (network.layout.size, list(network.tensors.fixed)) == (6, ["1.bias"])
+    torch.testing.assert_close(network.tensors.state_dict(network.initial_weights), dict(before))

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from flwr.app import Array, Context, Error, RecordDict
+from flwr.app import Array, ArrayRecord, Context, Error, RecordDict
 
-from fedrobust import client_app
+from fedrobust import InputError, RobustStrategy, RunError, client_app
 from fedrobust.engines.flower import grid
+from fedrobust.engines.flower.engine import FlowerEngine
 from fedrobust.federation.server import Server
 from tests.fake_grid import FakeGrid
-from tests.toys import SGD, experiment, played
+from tests.toys import SGD, experiment, played, write_images
 
 pytestmark = pytest.mark.usefixtures("inside_a_run")
 
@@ -24,7 +25,7 @@ def node(message):
 
 
 def engine(setting, nodes, order=0):
-    return grid.GridEngine(FakeGrid(nodes, order), setting.manifest)
+    return FlowerEngine(grid.SimulatedNodes(FakeGrid(nodes, order), setting))
 
 
 @pytest.mark.parametrize("ids", [[7], [900, 3], [5, 2**63, 1, 9, 44, 8, 6]])
@@ -72,3 +73,32 @@ def test_a_faulty_node_costs_only_its_own_clients(faulty, reason, malformed):
     ]
     assert reason in outcome.replies.rejections[0].reason
     assert (outcome.skipped, outcome.tolerated) == (None, 0 if malformed else 1)
+
+
+def test_only_what_the_strategy_sends_is_sent_and_only_what_it_returns_is_kept(monkeypatch):
+    def configure(self, *arguments, configure=RobustStrategy.configure_train):
+        return configure(self, *arguments)[1:]
+
+    def aggregate(self, *arguments, aggregate=RobustStrategy.aggregate_train):
+        arrays, metrics = aggregate(self, *arguments)
+        seen.append(dict(metrics))
+        return ArrayRecord({"weights": Array(arrays["weights"].numpy() * 0)}), metrics
+
+    seen, setting = [], experiment({"rounds": 1})
+    monkeypatch.setattr(RobustStrategy, "configure_train", configure)
+    monkeypatch.setattr(RobustStrategy, "aggregate_train", aggregate)
+    assert not played(setting, engine(setting, [node] * 5)).weights.any()
+    assert seen == [{"replies-used": 4, "replies-rejected": 1, "round-skipped": 0}]
+
+
+def test_a_node_that_never_replies_fails_the_run():
+    setting = experiment({"deployment": {"round_timeout": 0.01, "join_timeout": 0.01}})
+    with pytest.raises(RunError, match=r"1 of 2 nodes gave no reply within 0\.04 s"):
+        played(setting, engine(setting, [node, lambda message: None]))
+
+
+def test_a_node_whose_files_have_changed_trains_nothing():
+    setting = experiment({"data": {"path": write_images("d.npz")}})
+    write_images("d.npz", count=124)
+    with pytest.raises(InputError, match="differ from the server's"):
+        played(setting, engine(setting, [node]))

@@ -30,6 +30,17 @@ POISONED = {
     "attack": {"name": "static-flip", "probability": 0.7},
     "strategy": {"aggregator": {"name": "trimmed-mean", "f": 1}},
 }
+WATCH = """
+import os
+def watch(name, method):
+    def watched(*arguments):
+        print(name, file=open(os.path.join(os.path.dirname(__file__), "calls"), "a"))
+        return method(*arguments)
+    setattr(fedrobust.RobustStrategy, name, watched)
+if os.getenv("RAY_ADDRESS") == "local":
+    for name in ("configure_train", "aggregate_train"):
+        watch(name, getattr(fedrobust.RobustStrategy, name))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +123,9 @@ def launched(manifest, stop_with=None):
 
 
 def test_the_launcher_runs_the_users_own_code():
-    Path("mine.py").write_text((Path(__file__).parents[2] / "own_components.py").read_text())
+    Path("mine.py").write_text(
+        (Path(__file__).parents[2] / "own_components.py").read_text() + WATCH
+    )
     manifest = {
         **DIGITS,
         "model": "mine.py:unstackable",
@@ -122,6 +135,7 @@ def test_the_launcher_runs_the_users_own_code():
     }
     status, log = launched(manifest)
     assert (status, "completed, 6 rounds" in log) == (0, True), log
+    assert Path("calls").read_text().split() == ["configure_train", "aggregate_train"] * 6
     assert_same_weights(fedrobust.Result("a"), manifest)
 
 

@@ -41,7 +41,7 @@ def refusal(root, **options):
 
 def test_class_folders_get_a_held_out_test_part(root):
     data = load_user_data(root)
-    assert (data.pixels, data.owners, data.client_names) == (True, None, ())
+    assert (data.owners, data.client_names) == (None, ())
     assert (data.dataset.classes, data.dataset.shape) == (("cat", "dog"), (1, 2, 3))
     assert data.dataset.test.labels.tolist() == [0, 1]
     np.testing.assert_allclose(data.dataset.train.inputs, np.full((8, 1, 2, 3), 0.2))

@@ -60,13 +60,21 @@ def test_labels_are_numbered_in_order(path, labels, classes):
     assert (data.classes, data.train.labels.tolist()) == (classes, Y.tolist())
 
 
-@pytest.mark.parametrize(
-    ("inputs", "pixels"),
-    [(IMAGES, True), (IMAGES / 255, True), (IMAGES / 9, False), (X / 60, False)],
-)
-def test_only_images_within_0_and_1_are_pixels(path, inputs, pixels):
-    np.savez(path, x_train=inputs, y_train=Y)
-    assert load_user_data(path).pixels is pixels
+@pytest.mark.parametrize("shape", [(5, 3), (3, 5, 3), (2, 3, 4, 5)])
+def test_samples_of_the_stated_shape_stay_as_they_are(path, shape):
+    inputs = np.random.default_rng(0).random((len(Y), *shape), np.float32)
+    np.savez(path, x_train=inputs, y_train=Y, x_test=inputs, y_test=Y)
+    np.testing.assert_array_equal(load_user_data(path, shape=shape).dataset.train.inputs, inputs)
+
+
+def test_medmnists_keys(path):
+    parts = {"images": IMAGES, "labels": Y[:, None]}
+    np.savez(
+        path, **{f"{p}_{k}": own for p in ("train", "val", "test") for k, own in parts.items()}
+    )
+    theirs = load_user_data(path).dataset
+    np.savez(path, x_train=IMAGES, y_train=Y, x_test=IMAGES, y_test=Y)
+    assert theirs.checksum == load_user_data(path).dataset.checksum
 
 
 def test_both_parts_share_one_numbering(path):

@@ -42,7 +42,7 @@ def all_inputs(data):
 
 def test_features_train_as_they_are(load):
     data = load(CLEAN)
-    assert (data.pixels, data.owners, data.dataset.classes) == (False, None, ("cat", "dog"))
+    assert (data.owners, data.dataset.classes) == (None, ("cat", "dog"))
     assert all_inputs(data) == FEATURES
     assert sorted(data.dataset.test.labels.tolist()) == [0, 1]
     train = data.dataset.train

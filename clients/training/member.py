@@ -1,0 +1,61 @@
+"""What a cohort needs of each of its clients: its samples, and what it does to them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from fedrobust.core.data.samples import Bounds, Samples
+from fedrobust.core.evasion import GradientEvasion
+from fedrobust.core.gradients.network import Network
+from fedrobust.core.runtime.seeds import RoundDraws
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all the clients in one process share."""
+
+    network: Network
+    samples: Samples
+    classes: tuple[str, ...]
+    seed: int
+    bounds: Bounds
+
+
+class Member:
+    """Holds the samples at `indices`. `poison_draws` says that `poison` may draw numbers."""
+
+    poison_probability = 0.0
+    poison_draws = True
+    adversary: GradientEvasion | None = None
+
+    def __init__(self, client_id: int, indices: np.ndarray, setup: Setup) -> None:
+        self.id, self.indices, self.setup = client_id, indices, setup
+        self.size = len(indices)
+        self._draws: dict[tuple[str, int], RoundDraws] = {}
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        """Whoever overrides `poison` means it to be called."""
+        super().__init_subclass__(**kwargs)
+        stated = any("poison_probability" in vars(own) for own in cls.__mro__ if own is not Member)
+        if cls.poison is not Member.poison and not stated:
+            cls.poison_probability = 1.0
+
+    def poisons(self, round: int) -> bool:
+        """Whether this round's batches pass through `poison`: one fresh coin a round."""
+        if self.poison_probability in (0, 1):
+            return bool(self.poison_probability)
+        return bool(self.draws("poison coin", 1).onward(round)[0, 0] < self.poison_probability)
+
+    def poison(self, samples: Samples, positions: np.ndarray, weights: Tensor) -> Samples:
+        """What to train on in place of the samples at `positions` in this client's data.
+
+        `weights` are the global model's.
+        """
+        return samples
+
+    def draws(self, purpose: str, width: int) -> RoundDraws:
+        """This client's `width` uniform numbers a round, for a purpose."""
+        if (purpose, width) not in self._draws:
+            self._draws[purpose, width] = RoundDraws(self.setup.seed, purpose, self.id, width)
+        return self._draws[purpose, width]

@@ -1,0 +1,54 @@
+"""The contract of a way to run a model."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from fedrobust.core.gradients.batch import Pass, Passed
+from fedrobust.core.models.layers import SeededDropout
+from fedrobust.core.runtime.seeds import uniform_rows
+
+
+class Execution:
+    """`uniform` has `dropout_units` numbers a sample, and turns the built-in dropout on."""
+
+    name: ClassVar[str]
+    mixes_samples: ClassVar[bool] = False
+    draws: ClassVar[bool] = True
+
+    def __init__(self, module: nn.Module) -> None:
+        self._dropouts = [layer for layer in module.modules() if isinstance(layer, SeededDropout)]
+        self.dropout_units = sum(layer.units for layer in self._dropouts)
+
+    def logits(self, weights: Tensor, inputs: Tensor, uniform: Tensor | None = None) -> Tensor:
+        """Predictions in evaluation mode, which have a gradient for `inputs` only."""
+        raise NotImplementedError
+
+    def add_gradients(self, work: Pass) -> Passed:
+        raise NotImplementedError
+
+    def cohort_logits(
+        self, weights: Tensor, inputs: Tensor, uniform: Tensor | None = None
+    ) -> Tensor:
+        """`logits` with a leading client axis on every argument: one pass for each model."""
+        noise = [None] * len(weights) if uniform is None else uniform
+        return torch.stack(list(map(self.logits, weights, inputs, noise)))
+
+    def each[Item, Done](
+        self, work: Callable[[Item], Done], items: Sequence[Item], samples: int
+    ) -> list[Done]:
+        """Independent passes over `samples` each, side by side if threads can share the model."""
+        return list(map(work, items))
+
+    def _uniform(self, work: Pass) -> Tensor | None:
+        if not (work.streams and self.dropout_units):
+            return None
+        return uniform_rows(work.streams, work.batch.counts, [self.dropout_units], work.weights)
+
+    def _by_dropout(self, uniform: Tensor | None) -> dict[SeededDropout, Tensor]:
+        if uniform is None:
+            return {}
+        parts = uniform.split([layer.units for layer in self._dropouts], -1)
+        return dict(zip(self._dropouts, parts, strict=True))

@@ -1,0 +1,99 @@
+"""What the server tells a site of the run, and what a site accepts of it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from clients.attacks.data import DataAttack
+from fedrobust.core.config.user_code import permitting, short_name
+from fedrobust.core.models.sketches import Sketches, differing_tensor, sketches
+from fedrobust.core.runtime.errors import InputError
+from fedrobust.federation.definition import Definition
+from fedrobust.manifest.schema import Manifest
+
+PROTOCOL = 2
+MAX_BYTES = 1 << 23
+SOURCE = "the server's manifest"
+SECTIONS = ("seed", "rounds", "model", "clients", "attack", "evaluation")
+DATA_KEYS = ("shape", "classes", "columns", "image_size", "normalize", "bounds", "public_size")
+ADVICE = (
+    "; if you trust your own copy of it, give that with --code, "
+    "or as `code` in a SuperNode's config"
+)
+
+
+class Terms(NamedTuple):
+    """`code`, `buffers` and `fixed` describe the server's model, which a site's must equal."""
+
+    manifest: Manifest
+    client: int
+    evaluates: bool
+    code: Mapping[str, Mapping[str, str]]
+    buffers: Sequence[str]
+    fixed: Sketches
+
+    @classmethod
+    def of(cls, definition: Definition, public_size: int, evaluates: bool) -> Terms:
+        """For client 0. They have neither the defence nor any of the server's folders."""
+        manifest, network = definition.manifest, definition.network
+        attack = manifest.attack if isinstance(manifest.attack, DataAttack) else None
+        data = manifest.data.model_copy(update={"public_size": public_size})
+        manifest = manifest.model_copy(update={"attack": attack, "data": data})
+        told = [key for key in manifest.references() if key.partition(".")[0] in SECTIONS]
+        code = {key: definition.inputs["code"][key] for key in told}
+        buffers = [entry.name for entry in network.layout.buffers]
+        return cls(manifest, 0, evaluates, code, buffers, sketches(network.tensors.fixed))
+
+    def encoded(self) -> bytes:
+        short = {name: short_name(name) for name in self.manifest.references().values()}
+        settings = _renamed(_for_sites(self.manifest.resolved()), short)
+        return json.dumps(self._asdict() | {"manifest": settings, "protocol": PROTOCOL}).encode()
+
+    @classmethod
+    def read(cls, message: bytes, code: Sequence[str]) -> Terms:
+        """`code` is all that the site's operator lets a manifest name."""
+        try:
+            fields = json.loads(message)
+            if fields["protocol"] != PROTOCOL:
+                raise InputError("the server's version of fedrobust does not match this one")
+            settings = _for_sites(fields["manifest"])
+            client, evaluates = int(fields["client"]), bool(fields["evaluates"])
+            checksums = {key: dict(own) for key, own in fields["code"].items()}
+            buffers = list(map(str, fields["buffers"]))
+            fixed = {name: [float(a), float(b)] for name, (a, b) in fields["fixed"].items()}
+        except InputError:
+            raise
+        except ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError:
+            raise InputError(f"{SOURCE} is unreadable") from None
+        with permitting(code, ADVICE):
+            manifest = Manifest.parse(settings, SOURCE)
+        if not 0 <= client < manifest.clients.count:
+            raise InputError(f"{SOURCE} has no client {client}")
+        return cls(manifest, client, evaluates, checksums, buffers, fixed)
+
+    def require_met_by(self, site: Definition) -> None:
+        """The site's network is made to carry the server's buffers."""
+        for key, own in site.inputs["code"].items():
+            theirs = self.code.get(key, {})
+            if other := [name for name in {**own, **theirs} if own.get(name) != theirs.get(name)]:
+                raise InputError(f"{key}: this site's {other[0]!r:.100} differs from the server's")
+        site.network.carry(self.buffers)
+        if name := differing_tensor(sketches(site.network.tensors.fixed), self.fixed):
+            raise InputError(
+                f"model: its fixed tensor {name!r:.100} differs from the server's, so this site "
+                "would train another model; use the same weights as the server"
+            )
+
+
+def _for_sites(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Nothing here says where data lies, or which of a table's columns to leave out."""
+    data = {key: settings["data"][key] for key in DATA_KEYS}
+    return {key: settings[key] for key in SECTIONS} | {"data": data}
+
+
+def _renamed(value: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _renamed(item, names) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_renamed(item, names) for item in value]
+    return names.get(value, value) if isinstance(value, str) else value

@@ -1,0 +1,129 @@
+"""What every party to a run holds alike: the settings, the model and the classes."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from clients.adversarial import AdversarialTrainingClient
+from clients.attacks.data import DataAttack
+from clients.honest import ClientSetup, HonestClient
+from clients.label_flipping import LabelFlippingClient
+from fedrobust.core.data.samples import PIXEL_BOUNDS, Bounds, Samples
+from fedrobust.core.evasion import GradientEvasion
+from fedrobust.core.exchange import State
+from fedrobust.core.gradients.dense import Dense
+from fedrobust.core.runtime.errors import InputError, blaming
+from fedrobust.manifest.building import build_network
+from fedrobust.manifest.schema import Manifest
+from fedrobust.storage.identity import code_inputs, model_inputs
+
+MAX_PRODUCTS_FOR_ONE_THREAD = 20_000_000
+MAX_WEIGHTS_FOR_ONE_THREAD = 1_000_000
+
+
+class Definition:
+    """`source` names the manifest in messages, and `inputs` identify its code and its model."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        shape: tuple[int, ...],
+        classes: tuple[str, ...],
+        device: torch.device,
+        source: str,
+    ) -> None:
+        self.manifest, self.classes, self.device, self.source = manifest, classes, device, source
+        self.bounds: Bounds = manifest.data.bounds or PIXEL_BOUNDS
+        clients = manifest.clients
+        if clients.training.augment and len(shape) != 3:
+            raise InputError(f"{source}: clients.training.augment: needs images")
+        self.network = build_network(manifest, shape, len(classes), device, source)
+        self._client_class = clients.client_class
+        self.inputs = code_inputs(manifest) | model_inputs(manifest, self.network.module)
+        for label, evasion in manifest.evaluation.attacks.items():
+            with blaming(source, f"evaluation.attacks.{label}"):
+                evasion.require(shape, len(classes), self.bounds)
+        if manifest.attack and manifest.attackers:
+            with blaming(source, "attack"):
+                manifest.attack.require(clients.count, clients.cohort_size)
+
+    def require(self, held: Iterable[Samples | None]) -> None:
+        """Raise an `InputError` unless these samples suit the model and the evasion settings."""
+        parts = list(filter(None, held))
+        if self.network.takes_tokens and any(own.inputs.frac().any() for own in parts):
+            raise InputError(f"{self.source}: model: takes whole numbers, and the data has others")
+        if self.manifest.perturbs_inputs:
+            self.require_perturbable(parts)
+
+    def require_perturbable(self, held: Iterable[Samples], black_box: bool = False) -> None:
+        """Clipping to bounds that the data breaks would change inputs by more than epsilon."""
+        if not black_box or self.network.takes_tokens:
+            with blaming(self.source, "model"):
+                self.network.require_input_gradients()
+        if self.manifest.data.bounds is None and len(self.network.shape) != 3:
+            raise InputError(
+                f"{self.source}: data.bounds: evasion on features that are not pixels needs "
+                "their lowest and highest possible value, such as [0, 1]"
+            )
+        low, high = self.bounds
+        for samples in held:
+            extremes = Samples(torch.stack(samples.stored.aminmax()), samples.labels).inputs
+            if extremes[0] < low or extremes[1] > high:
+                raise InputError(
+                    f"{self.source}: data.bounds: evasion keeps inputs within [{low:g}, {high:g}], "
+                    f"but the data runs from {extremes[0]:g} to {extremes[1]:g}"
+                )
+
+    @property
+    def returned_state(self) -> State:
+        """What a client starts with of the state that it sends back beside its update."""
+        parameters = self.network.initial_parameters
+        return {**self.manifest.clients.training.initial_state(parameters), **self._client_state}
+
+    @property
+    def state_bytes(self) -> int:
+        """What the server keeps for each client."""
+        update = (
+            self.manifest.clients.training.update_kept_as and self.network.initial_parameters.nbytes
+        )
+        return (update or 0) + sum(tensor.nbytes for tensor in self.returned_state.values())
+
+    @cached_property
+    def _client_state(self) -> State:
+        state = self._client_class.initial_state(self.network.initial_weights.clone())
+        return {name: torch.as_tensor(own, device=self.device) for name, own in state.items()}
+
+    def setup(self, samples: Samples) -> ClientSetup:
+        training, seed = self.manifest.clients.training, self.manifest.seed
+        return ClientSetup(
+            self.network, samples, self.classes, seed, self.bounds, training, self._client_state
+        )
+
+    def client(self, client: int, indices: np.ndarray, setup: ClientSetup) -> HonestClient:
+        attack, training = self.manifest.attack, self.manifest.clients.training
+        if isinstance(attack, DataAttack) and client in self._attackers:
+            return LabelFlippingClient(client, indices, setup, attack)
+        if isinstance(training.adversarial, GradientEvasion):
+            return AdversarialTrainingClient(client, indices, setup, training.adversarial)
+        return self._client_class(client, indices, setup)
+
+    @cached_property
+    def _attackers(self) -> set[int]:
+        return set(self.manifest.attackers)
+
+    @cached_property
+    def prefers_one_thread(self) -> bool:
+        """Whether a round's operations are too small to share between threads.
+
+        Idle ones would also spin on the cores where clients train side by side.
+        """
+        clients, width = self.manifest.clients, self.manifest.clients.training.batch_size
+        network, cohort = self.network, clients.cohort_size
+        if not isinstance(network.execution, Dense):
+            small = network.layout.size < MAX_WEIGHTS_FOR_ONE_THREAD
+            return network.execution.name == "chain" and small and cohort > 1
+        if width == "full" or self.manifest.evaluation.diagnostics:
+            return False
+        return cohort * width * network.layout.size < MAX_PRODUCTS_FOR_ONE_THREAD

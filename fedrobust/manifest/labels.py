@@ -1,0 +1,40 @@
+"""The labels of the values that an axis takes, in a sweep or across loose runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def labels_of(values: Sequence[Any]) -> list[str]:
+    """A component goes by its name, with the options that tell it from its namesakes."""
+    namesakes: dict[str, list[Mapping[str, Any]]] = {}
+    for value in values:
+        options = value if isinstance(value, Mapping) else {"name": value}
+        namesakes.setdefault(label_text(options.get("name")), []).append(options)
+    telling = {
+        name: {
+            key
+            for key in set().union(*group)
+            if any(own.get(key) != group[0].get(key) for own in group)
+        }
+        for name, group in namesakes.items()
+    }
+
+    def label(value: Any) -> str:
+        if not (isinstance(value, Mapping) and "name" in value):
+            return label_text(value)
+        shown = telling[label_text(value["name"])] | {"name"}
+        return label_text({key: own for key, own in value.items() if key in shown})
+
+    return list(map(label, values))
+
+
+def label_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        options = [f"{key}={label_text(own)}" for key, own in value.items() if key != "name"]
+        return (
+            " ".join([label_text(value["name"]), *options] if "name" in value else options)
+            or "none"
+        )
+    if isinstance(value, list | tuple):
+        return "+".join(map(label_text, value)) or "none"
+    return "none" if value is None else str(value)

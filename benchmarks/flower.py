@@ -17,24 +17,24 @@ from itertools import pairwise
 from pathlib import Path
 
 import loky
+import yaml
 
 import fedrobust
 from fedrobust.engines.flower.superlink import private_superlink
 
 PEER = Path(__file__).absolute().with_name("flower_peer")
-FED_BVA = Path(__file__).absolute().parents[1] / "experiments/fed-bva-mnist.yaml"
+CHECKOUT = PEER.parents[1]
+FED_BVA = CHECKOUT / "experiments/fed-bva-mnist.yaml"
+FEDERATION = f"num-supernodes=100 client-resources-num-cpus=1 init-args-num-cpus={loky.cpu_count()}"
 ROUNDS, WARM_ROUNDS = 12, 2
 
 
 def peer_run(config):
     """Its log, with a row for each round, and the seconds from start to end."""
-    federation = (
-        f"num-supernodes=100 client-resources-num-cpus=1 init-args-num-cpus={loky.cpu_count()}"
-    )
     started = time.perf_counter()
     with private_superlink() as link:
         log = link.home / "log.json"
-        with link.flwr_run(PEER, {**config, "log": str(log)}, federation) as run:
+        with link.flwr_run(PEER, {**config, "log": str(log)}, FEDERATION) as run:
             run.wait()
         if not log.exists():
             sys.exit(link.log_tail())
@@ -55,15 +55,17 @@ def compare_rounds():
         "evaluation": {"every": 1},
     }
     theirs = typical_round([row["ended"] for row in peer_run({"rounds": ROUNDS})[0]])
-    print("| Nodes | fedrobust, s | Stock FedAvg on 100 nodes, s | Ratio |\n|--:|--:|--:|--:|")
-    for nodes in (2, 100):
-        with tempfile.TemporaryDirectory() as out:
-            spent = [
-                r["seconds"]
-                for r in fedrobust.run(manifest, out, engine="ray", nodes=nodes).metrics
-            ]
+    print("| Clients | fedrobust, s | Stock FedAvg, s | Ratio |\n|---|--:|--:|--:|")
+    for name, nodes in (("By default", 0), ("A node each", 100)):
+        with private_superlink() as link:
+            file, out = link.home / "manifest.yaml", link.home / "run"
+            file.write_text(yaml.safe_dump(manifest))
+            config = {"manifest": str(file), "out": str(out), "nodes": nodes}
+            with link.flwr_run(CHECKOUT, config, FEDERATION) as run:
+                run.wait()
+            spent = [row["seconds"] for row in fedrobust.Result(out).metrics]
         ours = typical_round([own["train"] + own["aggregate"] for own in spent])
-        print(f"| {nodes} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f}x |")
+        print(f"| {name} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f}x |")
 
 
 def compare_fed_bva(rounds="100"):

@@ -107,3 +107,16 @@ class Series(nn.Module):
 
 
 CLASSES = [NormedDense, DroppingDense, LeNet, DroppingCnn, Residual, Transformer, Recurrent, Series]
+
+
+class Colour(nn.Module):
+    def forward(self, x):
+        return x.expand(-1, 3, -1, -1)
+
+
+def frozen_resnet(shape, classes):
+    from torchvision.models import resnet18
+
+    backbone = resnet18()
+    backbone.fc = nn.Identity()
+    return nn.Sequential(Colour(), backbone.requires_grad_(False).eval(), nn.Linear(512, classes))

@@ -15,9 +15,9 @@ from fedrobust.core.runtime.errors import InputError, RunError
 from fedrobust.deployment.coordinator import Coordinator
 from fedrobust.deployment.flower_link import FlowerLink
 from fedrobust.engines.flower.engine import FlowerEngine
-from fedrobust.engines.flower.grid import SimulatedNodes
+from fedrobust.engines.flower.grid import SimulatedNodes, nodes_to_use
 from fedrobust.engines.flower.launcher import ENDINGS, JOBS
-from fedrobust.engines.jobs import Job, Runner, one_by_one
+from fedrobust.engines.jobs import Job, Play, Runner, one_by_one
 from fedrobust.federation.experiment import Experiment
 from fedrobust.federation.loop import run_rounds
 from fedrobust.federation.progress import PlainProgress, Progress, closing_summary
@@ -69,11 +69,18 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _runner(grid: Grid, context: Context) -> Runner:
-    return partial(one_by_one, device=str(context.run_config["device"]), play=partial(_play, grid))
+    device = str(context.run_config["device"])
+    return partial(one_by_one, device=device, play=_player(grid, context))
 
 
-def _play(grid: Grid, experiment: Experiment, folder: RunFolder, progress: Progress) -> None:
-    run_rounds(experiment, FlowerEngine(SimulatedNodes(grid, experiment)), folder, progress)
+def _player(grid: Grid, context: Context) -> Play:
+    limit = nodes_to_use(grid, context.run_config.get("nodes", 0))
+
+    def play(experiment: Experiment, folder: RunFolder, progress: Progress) -> None:
+        nodes = SimulatedNodes(grid, experiment, limit)
+        run_rounds(experiment, FlowerEngine(nodes), folder, progress)
+
+    return play
 
 
 def _run_single(grid: Grid, context: Context, manifest: Manifest, folder: RunFolder) -> None:
@@ -87,7 +94,7 @@ def _run_single(grid: Grid, context: Context, manifest: Manifest, folder: RunFol
             raise InputError("test and public: are a deployed server's files, so set sites=true")
         else:
             _require_bundled_data(manifest.data.path, source)
-            _play(grid, Experiment(manifest, device, source), folder, progress)
+            _player(grid, context)(Experiment(manifest, device, source), folder, progress)
 
 
 def _left_behind(path: Path) -> bool:

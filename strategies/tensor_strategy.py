@@ -9,6 +9,7 @@ from torch import Tensor
 from fedrobust.core.data.samples import Samples
 from fedrobust.core.exchange import Replies
 from fedrobust.core.models.layout import Layout
+from fedrobust.core.numerics.blocks import allocate
 from fedrobust.core.runtime.seeds import seeded_if, stream
 from strategies.defence import Defence
 from strategies.optimizers import ServerOptimizer
@@ -157,7 +158,7 @@ class TensorStrategy:
             stepped, state = self.optimizer(parameters, vector, facts.step_size, state)
         if facts.layout.buffers:
             buffers = weights[count:] - defence.combine_buffers(replies.updates[:, count:], context)
-            stepped = torch.cat([stepped, buffers])
+            stepped = torch.cat([stepped, buffers], out=allocate(weights, len(weights)))
         # Adam's step stays finite when its running square overflows, and is zero ever after.
         if not all(map(all_finite, (stepped, *state.values()))):
             return Outcome(

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Literal
 
-import torch
 from pydantic import Field, field_validator
 from torch import Tensor
 
@@ -68,7 +67,6 @@ class Training(Component):
         return {}
 
     def __call__(self, clients: Sequence[Member], task: Task) -> Replies:
-        """A buffer's columns in an update hold its old value minus its new one."""
         setup, first = clients[0].setup, clients[0].id
         initial = self.initial_state(setup.network.initial_parameters)
         cohort = Cohort(clients, task, self.augment, initial)
@@ -80,9 +78,7 @@ class Training(Component):
             self._require_form(
                 {"updates": updates, **state}, {"updates": cohort.weights, **initial}, len(clients)
             )
-        if cohort.buffers is not None:
-            updates = torch.cat([updates, task.weights[len(cohort.weights) :] - cohort.buffers], 1)
-        return Replies(task.clients, updates, cohort.mean_losses(), (), state)
+        return Replies(task.clients, cohort.with_buffers(updates), cohort.mean_losses(), (), state)
 
     def _require_form(self, given: State, one: State, count: int) -> None:
         for name, rows in given.items():

@@ -15,6 +15,7 @@ from fedrobust.core.evasion import GradientEvasion
 from fedrobust.core.exchange import State, Task
 from fedrobust.core.gradients.batch import Batch, Pass
 from fedrobust.core.models.layout import Entry
+from fedrobust.core.numerics.blocks import allocate
 from fedrobust.core.runtime.seeds import seeded_globals, stream, uniform_rows
 
 
@@ -41,6 +42,7 @@ class Cohort:
             self.weights = task.weights[:count]
             self.buffers = task.weights[count:].repeat(len(clients), 1)
         self.idle: Set[tuple[int, Entry]] = frozenset()
+        self._whole: Tensor | None = None
         self._losses: list[tuple[list[int] | None, Tensor]] = []
         self._poison_streams: dict[int, np.random.Generator] = {}
 
@@ -62,6 +64,22 @@ class Cohort:
             if name in task.state:
                 state[name][started] = task.state[name][started]
         return state
+
+    def new_updates(self) -> Tensor:
+        """An empty matrix, with room beside it for the buffers. Returning it saves a copy."""
+        self._whole = whole = allocate(self.weights, len(self), len(self.task.weights))
+        return whole if self.buffers is None else whole[:, : len(self.weights)]
+
+    def with_buffers(self, updates: Tensor) -> Tensor:
+        """A buffer's columns hold its old value minus its new one."""
+        if self.buffers is None:
+            return updates
+        if self._whole is None or self._whole.data_ptr() != updates.data_ptr():
+            self.new_updates().copy_(updates)
+        assert self._whole is not None
+        count = len(self.weights)
+        torch.sub(self.task.weights[count:], self.buffers, out=self._whole[:, count:])
+        return self._whole
 
     def draw(self, batch_size: int | str) -> Minibatch:
         """This round's minibatch for each client, drawn with replacement; or all for `full`."""
@@ -94,7 +112,9 @@ class Cohort:
             buffers = buffers[rows]
         batch = self._altered(minibatch, clients)
         first, *others = self._with_shared(batch)
-        work = Pass(weights, first, onto, scales, streams, buffers, self.lr)
+        work = Pass(
+            weights, first, onto, scales, streams, buffers, self.lr, True, not self._augment
+        )
         losses, self.idle = execution.add_gradients(work)
         for other in others:
             passed = execution.add_gradients(work._replace(batch=other, lr=None))
@@ -186,7 +206,8 @@ class Cohort:
         )
         scales = [work.scales[row % len(work.scales)] for row in rows]
         perturbed = batch._replace(inputs=points.view(shape))
-        passed = execution.add_gradients(Pass(weights, perturbed, onto, scales, streams, buffers))
+        own = Pass(weights, perturbed, onto, scales, streams, buffers, None, True, False)
+        passed = execution.add_gradients(own)
         work.onto[rows] = onto
         if work.buffers is not None and buffers is not None:
             work.buffers[rows] = buffers

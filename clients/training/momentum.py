@@ -6,7 +6,6 @@ from torch import Tensor
 from clients.training.base import Training
 from clients.training.cohort import Cohort
 from fedrobust.core.config.values import Positive
-from fedrobust.core.numerics.blocks import allocate
 from fedrobust.core.numerics.constants import constant
 
 
@@ -26,7 +25,7 @@ class Momentum(Training):
     def updates(self, cohort: Cohort) -> Tensor:
         task, momenta = cohort.task, cohort.task.state.get("momentum")
         decay = cohort.weights * constant(self.weight_decay, cohort.weights.dtype)
-        updates = allocate(decay, len(cohort), decay.numel())
+        updates = cohort.new_updates()
         if momenta is None:
             shares = [1.0]
             updates.copy_(decay)

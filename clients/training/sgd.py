@@ -29,7 +29,7 @@ class Sgd(Training):
         # Longest first, so that the clients still at work are always the leading rows.
         order = sorted(range(len(plans)), key=lambda row: -len(plans[row]))
         weights = allocate(start, len(plans), len(start)).copy_(start)
-        velocity = allocate(weights, *weights.shape).zero_()
+        velocity = cohort.new_updates().zero_()
         for step in range(len(plans[order[0]])):
             rows = [row for row in order if step < len(plans[row])]
             minibatch = cohort.gather([plans[row][step] for row in rows], rows)

@@ -123,7 +123,7 @@ class Definition:
         network, cohort = self.network, clients.cohort_size
         if not isinstance(network.execution, Dense):
             small = network.layout.size < MAX_WEIGHTS_FOR_ONE_THREAD
-            return network.execution.name == "chain" and small and cohort > 1
+            return network.execution.runs_side_by_side and small and cohort > 1
         if width == "full" or self.manifest.evaluation.diagnostics:
             return False
         return cohort * width * network.layout.size < MAX_PRODUCTS_FOR_ONE_THREAD

@@ -62,7 +62,7 @@ def _batch_bytes(federation: Federation) -> int:
 
 def _saved_for_backward(network: Network, sample: Samples) -> int:
     """Bytes a sample: what autograd keeps for four, less what it keeps for two, halved."""
-    execution = network.reference if isinstance(network.execution, Stacked) else network.execution
+    execution = network.execution if network.execution.name == "chain" else network.reference
     weights, count = network.initial_weights, network.layout.parameter_count
 
     def kept_for(size: int) -> int:

@@ -43,7 +43,6 @@ class Server:
         self.client_weights: dict[int, float] = {}
         self._layout, self._attackers = definition.network.layout, set(self.manifest.attackers)
         self._public = PublicSet(definition.network, federation.public)
-        self._has_own_code = bool(self.manifest.references())
         self._public_trainer = None
         if self.strategy.rule.needs_public_update:
             self._public_trainer = PublicTrainer(federation)
@@ -62,7 +61,7 @@ class Server:
     def task(self, weights: Tensor) -> Task:
         settings, training = self.manifest.clients, self.manifest.clients.training
         clients = self.strategy.sample(self.round, range(settings.count), settings.cohort_size)
-        with self._seeded("schedule"):
+        with self._seeded("schedule", not training.schedule.is_built_in):
             lr = training.lr * training.schedule.factor(self.round, self.manifest.rounds)
         state, fresh = self.client_states.of(clients)
         self._task = Task(self.round, clients, weights, lr, state, fresh, self.shared)
@@ -75,7 +74,7 @@ class Server:
         if not (attack and attack.forges_updates):
             return facts, replies
         self._unforged = finite_only(replies)
-        with self._seeded("attack"):
+        with self._seeded("attack", not attack.is_built_in):
             return facts, attack.tamper(
                 self._unforged,
                 self._attackers,
@@ -106,13 +105,13 @@ class Server:
         own = self._public_trainer.update(task)
         return facts._replace(public_update=lambda: own)
 
-    def _seeded(self, purpose: str) -> AbstractContextManager[None]:
+    def _seeded(self, purpose: str, needed: bool) -> AbstractContextManager[None]:
         seed, device = self.manifest.seed, self.weights.device
-        return seeded_if(self._has_own_code, seed, purpose, self.round, 0, device)
+        return seeded_if(needed, seed, purpose, self.round, 0, device)
 
     def evaluate(self) -> dict[str, Any]:
         federation, settings = self.federation, self.manifest.evaluation
-        with self._seeded("evaluation"):
+        with self._seeded("evaluation", bool(self.manifest.references())):
             row = federation.scores(self.weights)
             if settings.diagnostics:
                 row |= diagnostics(federation.clients, self._attackers, self.weights)

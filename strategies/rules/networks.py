@@ -27,12 +27,20 @@ class Network(NamedTuple):
 @lru_cache(64)
 def network(count: int, trim: int | None) -> Network:
     """Sorts two or more rows. Given `trim`, it only drops that many at each end, and is shorter."""
-    comparisons = _both_ends(count) if trim == 1 else _pairwise(count)
-    kept = range(trim or 0, count - (trim or 0))
+    return _placed(_comparisons(count, trim), count, range(trim or 0, count - (trim or 0)))
+
+
+@lru_cache(64)
+def exchanges(count: int, trim: int | None) -> np.ndarray:
+    """The same network as pairs of rows, of which the first takes the lesser value."""
+    return np.array([own[:2] for own in _comparisons(count, trim)], np.uint32).reshape(-1, 2)
+
+
+def _comparisons(count: int, trim: int | None) -> list[tuple[int, int, bool, bool]]:
     roles: list[object] = [None] * count
-    for rank in kept:
+    for rank in range(trim or 0, count - (trim or 0)):
         roles[rank] = rank if trim is None else "kept"
-    return _placed(_needed(list(comparisons), roles), count, kept)
+    return _needed(list(_both_ends(count) if trim == 1 else _pairwise(count)), roles)
 
 
 def _pairwise(count: int) -> Iterator[tuple[int, int]]:

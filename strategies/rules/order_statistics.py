@@ -9,10 +9,12 @@ from torch import Tensor
 
 from fedrobust.core.numerics.blocks import allocate, column_blocks, row_mean
 from fedrobust.core.runtime.threads import in_threads
-from strategies.rules.networks import network
+from strategies.rules.networks import exchanges, network
 
 MIN_WIDTH_FOR_A_NETWORK = 4096
 MAX_NETWORK_STEPS_PER_ROW = 12
+# Smaller matrices would not repay the import of Numba, and more rows are sorted faster.
+MIN_VALUES_TO_COMPILE, MAX_ROWS_TO_COMPILE = 1 << 21, 512
 
 Matrix = Any
 """An array on a CPU, where NumPy orders values far faster than torch, and a tensor elsewhere."""
@@ -97,7 +99,19 @@ def _per_column(
             inputs = (values[row, columns] for row in rows)
             reduce(order(inputs, scratch[:, : size - columns.start]), output[columns])
 
-    if _suits_a_network(count, width, trim):
+    def by_compiled_network(share: Sequence[slice]) -> None:
+        from strategies.rules.compiled_network import TILE, order_in_place
+
+        scratch = np.zeros((count, width + -width % TILE), values.dtype)
+        for columns in share:
+            block = scratch[:, : len(output[columns])]
+            block[:] = values[chosen, columns]
+            order_in_place(scratch, exchanges(count, trim))
+            reduce(block[middle], output[columns])
+
+    if count * size >= MIN_VALUES_TO_COMPILE and count <= MAX_ROWS_TO_COMPILE:
+        in_threads(by_compiled_network, blocks)
+    elif _suits_a_network(count, width, trim):
         # Its steps are so short that threads would only queue for the interpreter.
         by_network(blocks)
     elif len(blocks) == 1:

@@ -53,16 +53,17 @@ class Batch(NamedTuple):
 
     def shares(self) -> Tensor:
         """`clients x samples` weights, which make each row's sum its loss."""
-        return (self.inputs.new_ones(*self.labels.shape, 1) * self.sample_weights())[..., 0]
+        return self.sample_weights().to(self.inputs.device).expand(*self.labels.shape, 1)[..., 0]
 
 
 class Pass(NamedTuple):
     """Each client's gradient, times the one scale or its own, is added to its row of `onto`.
 
-    `weights` are the trainable parameters: one vector, or a row for each client. With `streams`
-    the model is in training mode. What it changes of `buffers`, a row a client, is changed in
-    place, and so is what it changes of its own row of weights. A change of weights that all
-    share counts as a gradient at the rate `lr`, if there is one.
+    `weights` are the trainable parameters: one vector, or a row for each client. `streams` has
+    each client's randomness. What `training` changes of `buffers`, a row a client, is changed in
+    place, and so is what it changes of a client's own row of weights. A change of weights that all
+    share counts as a gradient at the rate `lr`, if there is one. `recurring` samples may come again
+    unchanged.
     """
 
     weights: Tensor
@@ -72,6 +73,8 @@ class Pass(NamedTuple):
     streams: Streams = ()
     buffers: Tensor | None = None
     lr: float | None = None
+    training: bool = False
+    recurring: bool = True
 
 
 class Passed(NamedTuple):

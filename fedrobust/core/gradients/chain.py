@@ -14,6 +14,7 @@ from fedrobust.core.gradients.batch import Pass, Passed
 from fedrobust.core.gradients.execution import Execution
 from fedrobust.core.models.layers import SeededDropout
 from fedrobust.core.models.tensors import ModuleTensors
+from fedrobust.core.numerics.memory_order import channels_last
 from fedrobust.core.numerics.pooled_convolution import FUSED_LAYERS, can_fuse, pooled_convolution
 from fedrobust.core.runtime.threads import side_by_side
 
@@ -27,6 +28,7 @@ Trace = tuple[nn.Linear | nn.Conv2d, Tensor, Tensor]
 
 class Chain(Execution):
     name = "chain"
+    runs_side_by_side = True
 
     def __init__(self, tensors: ModuleTensors) -> None:
         super().__init__(module := tensors.caller.module)
@@ -108,6 +110,7 @@ class Stacked(Chain):
     """All clients in one pass, by `vmap`. On a CPU that loses on convolutions."""
 
     name = "stacked"
+    runs_side_by_side = False
 
     def cohort_logits(
         self, weights: Tensor, inputs: Tensor, uniform: Tensor | None = None
@@ -157,10 +160,3 @@ def _single(layer: nn.Module, given: Given, values: Tensor) -> Tensor:
     if isinstance(layer, SeededDropout):
         return layer.dropped(values, given[layer]) if layer in given else values
     return values.relu() if isinstance(layer, nn.ReLU) else layer.forward(values)
-
-
-def channels_last(values: Tensor) -> Tensor:
-    """The memory order in which convolution libraries and pooling are fastest."""
-    if values.ndim != 4 or values.stride(1) == 1:
-        return values
-    return torch.empty_like(values, memory_format=torch.channels_last).copy_(values)

@@ -10,13 +10,23 @@ from fedrobust.core.gradients.batch import Pass, Passed
 from fedrobust.core.models.layers import SeededDropout
 from fedrobust.core.runtime.seeds import uniform_rows
 
+# Far above rounding, even a GPU's. A check against it is for what a proof has overlooked.
+MAX_RELATIVE_ERROR = 0.01
+
+
+def is_near(ours: Tensor, true: Tensor) -> bool:
+    return ours.shape == true.shape and bool(
+        (ours - true).norm() <= MAX_RELATIVE_ERROR * true.norm()
+    )
+
 
 class Execution:
     """`uniform` has `dropout_units` numbers a sample, and turns the built-in dropout on."""
 
     name: ClassVar[str]
     mixes_samples: ClassVar[bool] = False
-    draws: ClassVar[bool] = True
+    draws = True
+    runs_side_by_side = False
 
     def __init__(self, module: nn.Module) -> None:
         self._dropouts = [layer for layer in module.modules() if isinstance(layer, SeededDropout)]
@@ -43,7 +53,7 @@ class Execution:
         return list(map(work, items))
 
     def _uniform(self, work: Pass) -> Tensor | None:
-        if not (work.streams and self.dropout_units):
+        if not (work.training and self.dropout_units):
             return None
         return uniform_rows(work.streams, work.batch.counts, [self.dropout_units], work.weights)
 

@@ -11,18 +11,19 @@ from torch import Tensor, nn
 from fedrobust.core.gradients.batch import Batch, Pass
 from fedrobust.core.gradients.chain import Chain, Stacked
 from fedrobust.core.gradients.dense import Dense
-from fedrobust.core.gradients.execution import Execution
+from fedrobust.core.gradients.execution import Execution, is_near
 from fedrobust.core.gradients.plain import is_chain, is_dense_stack, is_plain
 from fedrobust.core.gradients.reference import Reference
+from fedrobust.core.gradients.traced import Traced
 from fedrobust.core.models.calling import Caller, copy_of
 from fedrobust.core.models.layers import Normalize
 from fedrobust.core.models.tensors import ModuleTensors
 from fedrobust.core.models.trial import Traits, first_pass, made_up_inputs, try_training
 from fedrobust.core.runtime.errors import InputError
+from fedrobust.core.runtime.seeds import stream
 
 VALUES_PER_PASS = 400_000
-# Far above rounding, even a GPU's. The check is for what the proof has overlooked.
-MAX_RELATIVE_ERROR = 0.01
+TRIAL_SIZE = 5
 
 
 class Network:
@@ -59,7 +60,8 @@ class Network:
     def proved_executions(self) -> list[Execution]:
         """The faster ones that this model allows, the fastest on its device first."""
         if self.layout.buffers or not is_chain(self.module):
-            return []
+            traced = Traced.of(self.tensors, self.shape, self.reference)
+            return [traced] if traced else []
         self.tensors.set_mode(training=True)
         kinds = [Chain, Stacked] if self.device.type == "cpu" else [Stacked, Chain]
         return [kind(self.tensors) for kind in [Dense] * is_dense_stack(self.module) + kinds]
@@ -69,18 +71,19 @@ class Network:
         return next(filter(self._agrees, self.proved_executions()), self.reference)
 
     def _agrees(self, faster: Execution) -> bool:
-        weights, inputs = self.initial_weights, made_up_inputs(self._caller, 2, self.shape)
-        batch = Batch(inputs[None].to(weights), torch.arange(2, device=self.device)[None], [2])
-        results = []
+        weights, count = self.initial_weights, self.layout.parameter_count
+        inputs = made_up_inputs(self._caller, TRIAL_SIZE, self.shape)
+        labels = torch.arange(TRIAL_SIZE, device=self.device) % 2
+        batch, results = Batch(inputs[None], labels[None], [TRIAL_SIZE]), []
         for execution in (faster, self.reference):
+            onto, buffers = weights.new_zeros(1, count), weights[None, count:].clone()
+            work = Pass(
+                weights[:count], batch, onto, [1], [stream(0, "trial")], buffers, None, True
+            )
             with suppress(RuntimeError, IndexError):
-                onto = torch.zeros_like(weights)[None]
-                losses = execution.add_gradients(Pass(weights, batch, onto)).losses
-                results.append((onto, losses, execution.logits(weights, inputs)))
-        return len(results) == 2 and all(
-            ours.shape == true.shape and (ours - true).norm() <= MAX_RELATIVE_ERROR * true.norm()
-            for ours, true in zip(*results, strict=True)
-        )
+                losses = execution.add_gradients(work).losses
+                results.append((onto, buffers, losses, execution.logits(weights, inputs)))
+        return len(results) == 2 and all(map(is_near, *results))
 
     def logits(self, weights: Tensor, inputs: Tensor) -> Tensor:
         """Predictions in evaluation mode."""

@@ -16,7 +16,7 @@ TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 def is_plain(module: nn.Module) -> bool:
     """Whether a pass runs only a few known layers, which cannot branch or change a weight."""
-    if any(getattr(global_hooks, f"_global{kind}") for kind in HOOKS):
+    if has_hidden_hooks(module):
         return False
     for layer in module.modules():
         if type(layer) not in (*STATELESS_LAYERS, nn.BatchNorm2d):
@@ -24,8 +24,15 @@ def is_plain(module: nn.Module) -> bool:
         # A function among a layer's own attributes may stand in for one of its methods.
         if any(getattr(layer, kind) for kind in HOOKS) or any(map(callable, vars(layer).values())):
             return False
-    return all(
-        type(own) is nn.Parameter and not any(getattr(own, kind) for kind in TENSOR_HOOKS)
+    return True
+
+
+def has_hidden_hooks(module: nn.Module) -> bool:
+    """Global ones, those of the backward pass, and subclasses of tensor, which can do anything."""
+    on_layers = (getattr(layer, kind) for layer in module.modules() for kind in HOOKS[2:])
+    on_all = (getattr(global_hooks, f"_global{kind}") for kind in HOOKS)
+    return any((*on_layers, *on_all)) or any(
+        type(own) is not nn.Parameter or any(getattr(own, kind) for kind in TENSOR_HOOKS)
         for own in module.parameters()
     )
 

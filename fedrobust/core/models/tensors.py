@@ -4,6 +4,7 @@ Trainable parameters and changing buffers make up the weights. The fixed part st
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from threading import RLock
 from typing import Any, NamedTuple
 
 import torch
@@ -35,7 +36,8 @@ class ModuleTensors:
     """Weights go in and out in training mode, since a model's `eval()` may rearrange them."""
 
     def __init__(self, caller: Caller, changing: Collection[str]) -> None:
-        self.caller, self.loads = caller, 0
+        self.caller, self.loads, self.lock = caller, 0, RLock()
+        self._loaded: list[Tensor] = []
         caller.set_mode(training=True)
         tensors = named_tensors(caller.module)
         trainable = {n: own for n, own in caller.module.named_parameters() if own.requires_grad}
@@ -56,13 +58,16 @@ class ModuleTensors:
             for name, own in tensors.items()
             if name not in trainable and name not in buffers and id(own) in saved
         }
-        self._watches = {name: self._watch(name) for name in self.fixed}
+        self.watch_fixed_part()
 
     def _place(self, name: str) -> tuple[Mapping[str, Any], str]:
         """A pass may put another tensor in a buffer's place."""
         path, _, key = name.rpartition(".")
         layer = self.caller.module.get_submodule(path)
         return layer._buffers if key in layer._buffers else layer._parameters, key
+
+    def watch_fixed_part(self) -> None:
+        self._watches = {name: self._watch(name) for name in self.fixed}
 
     def _watch(self, name: str) -> _Watch:
         tensor = self.fixed[name]
@@ -96,7 +101,8 @@ class ModuleTensors:
         self.loads += 1
         self.caller.set_mode(training=True)
         if parameters is not None:
-            torch._foreach_copy_(self._parameters, self.layout.parameter_views(parameters))
+            self._loaded = self.layout.parameter_views(parameters)
+            torch._foreach_copy_(self._parameters, self._loaded)
         if buffers is not None:
             views = self.layout.buffer_views(buffers)
             for (held, key), values in zip(self._buffers, views, strict=True):
@@ -117,18 +123,23 @@ class ModuleTensors:
             if parameter.grad is None:
                 idle.append(entry)
             else:
-                target.add_(parameter.grad.to(target.dtype), alpha=scale)
+                target.add_(parameter.grad, alpha=scale)
                 parameter.grad = None
         return idle
 
     @torch.no_grad()
-    def change_from(self, loaded: Tensor) -> Tensor | None:
-        """What a pass has added to the parameters since these were loaded, if anything."""
-        pairs = zip(self._parameters, self.layout.parameter_views(loaded), strict=True)
-        olds = [(now, old.to(now.dtype)) for now, old in pairs]
-        if all(torch.equal(now, old) for now, old in olds):
+    def change_of_parameters(self) -> Tensor | None:
+        """What a pass has added to them since they were loaded, if anything."""
+        pairs = zip(self._parameters, self._loaded, strict=True)
+        loaded = [old if old.dtype == now.dtype else old.to(now.dtype) for now, old in pairs]
+        changes = torch._foreach_sub(self._parameters, loaded)
+        if not torch.stack(torch._foreach_norm(changes)).any():
             return None
-        return torch.cat([(now.to(loaded) - old.to(loaded)).reshape(-1) for now, old in olds])
+        return torch.cat([own.reshape(-1).to(self.layout.dtype) for own in changes])
+
+    def moving(self) -> list[Tensor]:
+        """The module's own tensors that make up the weights, in their order."""
+        return [*self._parameters, *(held[key] for held, key in self._buffers)]
 
     def weights(self) -> Tensor:
         """Those that the module holds now."""
@@ -147,5 +158,5 @@ class ModuleTensors:
         self.caller.set_mode(training=True)
         sparse = {name for name, own in self.fixed.items() if own.layout is not torch.strided}
         self.caller.module.load_state_dict({k: state[k] for k in state if k not in sparse}, False)
-        self._watches = {name: self._watch(name) for name in self.fixed}
+        self.watch_fixed_part()
         return self.weights()

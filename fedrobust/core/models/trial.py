@@ -43,7 +43,7 @@ def first_pass(caller: Caller, shape: tuple[int, ...]) -> int:
     floats = [own.dtype for own in caller.module.parameters() if own.is_floating_point()]
     faults: list[Exception] = []
     for caller.input_dtype in dict.fromkeys([*floats[:1], torch.float32, torch.int64]):
-        with _undone(caller) as before:
+        with undone(caller) as before:
             caller.set_mode(training=False)
             try:
                 classes = caller(made_up_inputs(caller, 2, shape)).shape[1]
@@ -60,7 +60,7 @@ def first_pass(caller: Caller, shape: tuple[int, ...]) -> int:
 
 def try_training(caller: Caller, shape: tuple[int, ...]) -> Traits:
     module = caller.module
-    with _undone(caller) as before, seeded_globals(stream(0, "trial")), torch.enable_grad():
+    with undone(caller) as before, seeded_globals(stream(0, "trial")), torch.enable_grad():
         try:
             for training in (True, False):
                 caller.set_mode(training)
@@ -124,7 +124,7 @@ class _Snapshot:
 
 
 @contextmanager
-def _undone(caller: Caller) -> Iterator[_Snapshot]:
+def undone(caller: Caller) -> Iterator[_Snapshot]:
     before = _Snapshot(caller.module)
     try:
         yield before

@@ -2,7 +2,7 @@
 
 import random
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
@@ -42,28 +42,43 @@ class RoundDraws:
 
 @contextmanager
 def seeded_globals(source: np.random.Generator, device: torch.device = CPU) -> Iterator[None]:
-    """Seed torch's, NumPy's and Python's global generators, and put them back afterwards.
+    with borrowed_globals(device) as seed_from:
+        seed_from(source)
+        yield
 
-    It is for code that is not ours, which may draw from them.
+
+@contextmanager
+def borrowed_globals(device: torch.device) -> Iterator[Callable[[np.random.Generator], None]]:
+    """Gives a function that seeds torch's, NumPy's and Python's global generators.
+
+    It is for code that is not ours, which may draw from them. They are put back afterwards.
     """
-    seed = int(source.integers(2**63))
     generators = [torch.default_generator]
     if device.type == "cuda":
         index = torch.cuda.current_device() if device.index is None else device.index
         generators.append(torch.cuda.default_generators[index])
     states = [generator.get_state() for generator in generators]
     numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
-    try:
+
+    def seed_from(source: np.random.Generator) -> None:
+        seed = int(source.integers(2**63))
         for generator in generators:
             generator.manual_seed(seed)
         np.random.seed(seed % 2**32)  # noqa: NPY002
         random.seed(seed)
-        yield
+
+    try:
+        yield seed_from
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
         np.random.set_state(numpy_state)  # noqa: NPY002
         random.setstate(python_state)
+
+
+def generator_from(source: np.random.Generator) -> torch.Generator:
+    """It draws what torch's global one would under `seeded_globals`."""
+    return torch.Generator().manual_seed(int(source.integers(2**63)))
 
 
 def seeded_if(

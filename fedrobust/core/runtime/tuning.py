@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -10,7 +11,10 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 LARGEST_REUSED_BYTES = 31 << 20
+# Python between the operations runs one thread at a time, so more would only queue.
+MAX_THREADS = 8
 
+_helpers: ContextVar[ThreadPoolExecutor | None] = ContextVar("helper threads", default=None)
 _threads_held_back: ContextVar[int] = ContextVar("threads held back", default=1)
 
 
@@ -23,6 +27,30 @@ def numpy_blas() -> ThreadpoolController:
 def cores() -> int:
     """Torch's threads, counting those that `tuned` keeps from its operations."""
     return max(torch.get_num_threads(), _threads_held_back.get())
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """For a piece of shared work, which must not share its own work out again."""
+    token = _threads_held_back.set(1)
+    try:
+        yield
+    finally:
+        _threads_held_back.reset(token)
+
+
+@contextmanager
+def helpers() -> Iterator[ThreadPoolExecutor]:
+    """Threads that start when first needed, and last for the outermost such block."""
+    if pool := _helpers.get():
+        yield pool
+        return
+    with ThreadPoolExecutor(MAX_THREADS - 1) as pool:
+        token = _helpers.set(pool)
+        try:
+            yield pool
+        finally:
+            _helpers.reset(token)
 
 
 def _keep_freed_memory() -> None:
@@ -39,7 +67,7 @@ def tuned(single_thread: bool) -> Iterator[None]:
     held_back = _threads_held_back.set(cores())
     torch.set_num_threads(1 if single_thread else threads)
     try:
-        with numpy_blas().limit(limits=1):
+        with numpy_blas().limit(limits=1), helpers():
             yield
     finally:
         torch.set_flush_denormal(was_flushing)

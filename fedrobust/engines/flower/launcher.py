@@ -32,7 +32,7 @@ APP = {
                     "serverapp": "fedrobust.server_app:launched",
                     "clientapp": "fedrobust.client_app:app",
                 },
-                "config": {"exchange": "", "device": ""},
+                "config": {"exchange": "", "device": "", "nodes": 0},
             }
         }
     },
@@ -94,7 +94,7 @@ def _simulation(
     app = Path(link.home, "fedrobust-run")
     app.mkdir()
     (app / "pyproject.toml").write_text(tomli_w.dumps(APP))
-    config = {"exchange": str(link.home), "device": device}
+    config: dict[str, str | int] = {"exchange": str(link.home), "device": device, "nodes": nodes}
     with link.flwr_run(app, config, _federation(nodes, device)) as run:
         yield run
 

@@ -71,7 +71,7 @@ class SuperLink:
 
     @contextmanager
     def flwr_run(
-        self, app: Path, config: Mapping[str, str | bool], federation: str = ""
+        self, app: Path, config: Mapping[str, str | int], federation: str = ""
     ) -> Iterator[subprocess.Popen[bytes]]:
         """`flwr run`, which exits when the run ends, with status 0 whether or not it failed."""
         # Flower's inline `key=value` form cannot hold every path, and a file can.

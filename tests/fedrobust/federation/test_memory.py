@@ -17,10 +17,8 @@ def test_the_estimate_counts_rows_and_samples():
     needs = memory.memory_needs(experiment(sampled))
     assert list(needs.values()) == [3 * 5 * ROW, 2 * 2 * ROW, 2 * 4 * 64 * 4]
     wide = memory.memory_needs(experiment({"clients.training.batch_size": 100}))
-    inputs, kept_for_backward = (
-        64 * 4,
-        (64 + 12 + 10 + 3) * 4,
-    )  # With the loss: its softmax, a label and a share.
+    # The loss keeps its softmax, and a label of two words.
+    inputs, kept_for_backward = 64 * 4, (64 + 12 + 10 + 2) * 4
     assert list(wide.values())[-1] == 5 * 100 * (inputs + kept_for_backward)
 
 

@@ -191,7 +191,7 @@ def test_tensorboard_has_each_evaluation_once_after_resuming(manifest):
 def test_the_server_app_runs_a_sweep_and_resumes_a_local_one():
     Path("m.yaml").write_text(yaml.safe_dump({**DIGITS, "sweep": RULES}))
     paths = {"manifest": str(Path("m.yaml").absolute()), "out": str(Path("s").absolute())}
-    context = Context(1, 1, {}, RecordDict(), {**paths, "device": "cpu"})
+    context = Context(1, 1, {}, RecordDict(), {**paths, "device": "cpu", "nodes": 2})
     started = sweep(RULES, rounds=3)
     grid = FakeGrid([lambda message: client_app.train(message, context).content] * 2)
     server_app.main(grid, context)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from strategies.rules.networks import network
+from strategies.rules.compiled_network import TILE, order_in_place
+from strategies.rules.networks import exchanges, network
 from strategies.rules.order_statistics import mean_around_median, middle_mean
 from tests.strategies.rules import plain
 from tests.strategies.rules.cases import draw
@@ -23,12 +24,24 @@ def test_a_network_is_right_on_all_zeros_and_ones_and_so_on_anything(count):
         np.testing.assert_array_equal(np.sort(middle, 0), ordered[trim:-trim])
 
 
-@pytest.fixture(params=["network", "sort", "threads"])
+@pytest.mark.parametrize("count", range(1, 15))
+def test_so_is_a_compiled_one(count):
+    rows = np.float32(np.arange(max(TILE, 2**count)) >> np.arange(count)[:, None] & 1)
+    for trim in (None, *range(1, (count + 1) // 2)):
+        block, middle = rows.copy(), slice(trim, count - (trim or 0))
+        order_in_place(block, exchanges(count, trim))
+        kept = np.sort(block[middle], 0) if trim else block
+        np.testing.assert_array_equal(kept, np.sort(rows, 0)[middle])
+
+
+@pytest.fixture(params=["network", "sort", "threads", "compiled"])
 def _any_method(request, monkeypatch):
     monkeypatch.setattr("fedrobust.core.numerics.blocks.VALUES_PER_BLOCK", 1)
     monkeypatch.setattr(
         "strategies.rules.order_statistics._suits_a_network", lambda *_: request.param == "network"
     )
+    if request.param == "compiled":
+        monkeypatch.setattr("strategies.rules.order_statistics.MIN_VALUES_TO_COMPILE", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3 if request.param == "threads" else 1)
 
 

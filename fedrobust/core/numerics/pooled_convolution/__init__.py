@@ -22,11 +22,14 @@ def can_fuse(layers: Sequence[nn.Module]) -> bool:
     pools = [repr(each) for each in following if not isinstance(each, nn.ReLU)]
     if not isinstance(layer, nn.Conv2d) or len(following) != 2 or pools != [repr(nn.MaxPool2d(2))]:
         return False
-    row = layer.kernel_size[1] * layer.in_channels
-    narrow = layer.out_channels <= MAX_FILTERS and row <= MAX_KERNEL_ROW
     ordinary = (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1)
     padded = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-    return narrow and ordinary and padded and layer.bias is not None
+    return is_narrow(layer.weight.shape) and ordinary and padded and layer.bias is not None
+
+
+def is_narrow(weight_shape: Sequence[int]) -> bool:
+    filters, channels, _, columns = weight_shape
+    return filters <= MAX_FILTERS and channels * columns <= MAX_KERNEL_ROW
 
 
 def pooled_convolution(images: Tensor, weight: Tensor, bias: Tensor, padding: Any) -> Tensor:

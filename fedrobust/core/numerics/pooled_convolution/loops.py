@@ -6,7 +6,7 @@ pooling window, from 0 to 3 in reading order, or `NO_CORNER` if the ReLU made it
 
 import numpy as np
 
-from fedrobust.core.numerics.pooled_convolution.compiling import compiled
+from fedrobust.core.numerics.compiling import compiled
 from fedrobust.core.numerics.pooled_convolution.lanes import (
     full_like,
     load,

@@ -26,7 +26,9 @@ def network_of(name, execution=None):
 
 def cohort_gradients(network, weights, batch, streams=(), onto=None, scales=(1.0,)):
     onto = weights.new_zeros(len(batch.counts), weights.shape[-1]) if onto is None else onto
-    return onto, network.execution.add_gradients(Pass(weights, batch, onto, scales, streams)).losses
+    return onto, network.execution.add_gradients(
+        Pass(weights, batch, onto, scales, streams, training=bool(streams))
+    ).losses
 
 
 def batch_of(counts):
@@ -83,7 +85,7 @@ def test_a_pass_changes_the_clients_buffers_and_the_weights_stay_as_they_were():
     count = network.layout.parameter_count
     buffers, onto = weights[None, count:].clone(), torch.zeros(1, count)
     network.execution.add_gradients(
-        Pass(weights[:count], batch, onto, [1], [stream(0, "a")], buffers)
+        Pass(weights[:count], batch, onto, [1], [stream(0, "a")], buffers, training=True)
     )
     assert buffers.tolist() == [[2, 4.5, 1]]
     assert torch.equal(weights, network.initial_weights)

@@ -24,7 +24,8 @@ from tests.fedrobust.core.gradients.oddities import MODELS, Calls, stack
 from tests.toys import DIGITS, SGD, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
-SPLIT = [np.arange(12), np.arange(12, 20)]
+# Three clients that can run as a group, and one that cannot keep up.
+SPLIT = [np.arange(12), np.arange(8, 20), np.arange(4, 16), np.arange(14, 20)]
 
 
 def samples(shape=(6,)):
@@ -62,7 +63,7 @@ def clients(network, data, training):
 def assert_sgd_equals_pytorch(network, modules, data):
     options = {"lr": 0.2, "momentum": 0.5, "weight_decay": 0.1}
     training, start = Sgd(epochs=2, batch_size=4, **options), network.initial_weights
-    replies = training(clients(network, data, training), Task(1, [0, 1], start, 0.2))
+    replies = training(clients(network, data, training), Task(1, [0, 1, 2, 3], start, 0.2))
     for client, (module, update) in enumerate(zip(modules, replies.updates, strict=True)):
         source = stream(0, "training", 1, client)
         orders = [source.permutation(SPLIT[client]) for _ in range(2)]
@@ -81,12 +82,12 @@ def test_local_epochs(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_gradient_a_round_and_then_the_gradient_of_the_inputs(name):
-    ours, theirs, _ = twins(MODELS[name])
+    ours, theirs, *_ = twins(MODELS[name])
     network, data, training = Network(ours, (6,)), samples(), Momentum(alpha=1, batch_size="full")
     weights, count = network.initial_weights, network.layout.parameter_count
     for round in range(3):
-        task = Task(round, [0], weights, 0.2)
-        (update,) = training(clients(network, data, training)[:1], task).updates
+        task = Task(round, [0, 1, 2, 3], weights, 0.2)
+        update = training(clients(network, data, training), task).updates[0]
         weights = weights - torch.cat([0.2 * update[:count], update[count:]])
     descend(theirs, [data[:12]] * 3, lr=0.2)
     theirs.eval()
@@ -168,7 +169,9 @@ def test_a_fixed_tensor_that_moves_after_all_stops_the_run():
 
     network = Network(Calls(forward, {"level": torch.zeros(())}, f=stack()), (6,))
     with pytest.raises(RunError, match="a pass changed level"):
-        Sgd()(clients(network, samples(), Sgd()), Task(1, [0, 1], network.initial_weights, 0.1))
+        Sgd()(
+            clients(network, samples(), Sgd()), Task(1, [0, 1, 2, 3], network.initial_weights, 0.1)
+        )
 
 
 OWN = """

@@ -102,3 +102,20 @@ def test_a_node_whose_files_have_changed_trains_nothing():
     write_images("d.npz", count=124)
     with pytest.raises(InputError, match="differ from the server's"):
         played(setting, engine(setting, [node]))
+
+
+@pytest.mark.parametrize(("asked", "used"), [(0, 2), (3, 3), (100, 5)])
+def test_clients_share_a_node_a_core_unless_more_are_asked_for(asked, used, monkeypatch, capsys):
+    monkeypatch.setattr(grid.loky, "cpu_count", lambda: 2)
+    setting, nodes = experiment({"rounds": 1}), FakeGrid([node] * 8)
+    limit = grid.nodes_to_use(nodes, asked)
+    remote = played(setting, FlowerEngine(grid.SimulatedNodes(nodes, setting, limit)))
+    torch.testing.assert_close(remote.weights, played(setting).weights)
+    assert len({message.metadata.dst_node_id for message in nodes.sent}) == used
+    assert ("share 2 of the simulated nodes" in capsys.readouterr().out) == (not asked)
+
+
+@pytest.mark.parametrize("asked", [-1, "all", 2.5, True])
+def test_a_number_of_nodes_is_a_whole_number(asked):
+    with pytest.raises(InputError, match="nodes: expected a whole number"):
+        grid.nodes_to_use(FakeGrid([node]), asked)

@@ -55,8 +55,8 @@ def written(manifest):
     return path
 
 
-def flwr_run(link, manifest, federation=""):
-    config = {"manifest": str(written(manifest)), "out": str(Path("flower's run").absolute())}
+def flwr_run(link, manifest, federation="", **config):
+    config |= {"manifest": str(written(manifest)), "out": str(Path("flower's run").absolute())}
     with link.flwr_run(CHECKOUT, config, federation) as process:
         process.wait(PATIENCE)
     assert RunFolder(config["out"]).summary().get("status") == "completed", link.log_tail()
@@ -73,7 +73,7 @@ def assert_same_weights(result, manifest):
 
 @pytest.mark.parametrize("federation", ["", "num-supernodes=10"], ids=["2 nodes", "a node each"])
 def test_flwr_run_gives_the_in_process_weights(link, federation):
-    assert_same_weights(flwr_run(link, POISONED, federation), POISONED)
+    assert_same_weights(flwr_run(link, POISONED, federation, nodes=10), POISONED)
 
 
 def test_fed_bva_with_dropout_on_100_nodes(link):

@@ -12,12 +12,13 @@ import numpy as np
 from filelock import FileLock
 
 Arrays = Sequence[np.ndarray]
+LANES = Path(__file__).with_name("pooled_convolution") / "lanes.py"
 
 
 def compiled(loop: Callable[..., None]) -> Callable[[Arrays, tuple[int, ...]], None]:
-    """The loop takes contiguous arrays of one dtype, and then sizes that become constants."""
+    """The loop takes contiguous arrays, and then sizes that become constants."""
     # Numba's cache notices a change to the loop's own file only, and files it under its name.
-    loop.__qualname__ += f"_{zlib.crc32(Path(__file__).with_name('lanes.py').read_bytes()):08x}"
+    loop.__qualname__ += f"_{zlib.crc32(LANES.read_bytes()):08x}"
     function: Any = numba.njit(nogil=True)(loop)
     lock: AbstractContextManager[Any] = nullcontext()
     with suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.
@@ -26,12 +27,12 @@ def compiled(loop: Callable[..., None]) -> Callable[[Arrays, tuple[int, ...]], N
         lock = FileLock(Path(function.stats.cache_path, "loops.lock"))
 
     @cache
-    def specialised(dtype: np.dtype, axes: tuple[int, ...], sizes: tuple[int, ...]) -> Any:
-        arrays = [numba.types.Array(numba.from_dtype(dtype), count, "C") for count in axes]
+    def specialised(forms: tuple[tuple[np.dtype, int], ...], sizes: tuple[int, ...]) -> Any:
+        arrays = [numba.types.Array(numba.from_dtype(dtype), axes, "C") for dtype, axes in forms]
         with lock:
             return function.compile((*arrays, *map(numba.types.literal, sizes)))
 
     def run(arrays: Arrays, sizes: tuple[int, ...]) -> None:
-        specialised(arrays[0].dtype, tuple(array.ndim for array in arrays), sizes)(*arrays, *sizes)
+        specialised(tuple((own.dtype, own.ndim) for own in arrays), sizes)(*arrays, *sizes)
 
     return run

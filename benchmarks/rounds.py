@@ -5,7 +5,7 @@
 Both sides run the same model, batch size and rule on the same cores, in alternating bursts. Each
 figure is the median burst, and ByzFL gets whichever thread count suits it best. The last column is
 the share of our time that the round's multiplications would take at this machine's best rate:
-that of one core for `mlp`, which uses no more.
+that of one core where we use no more.
 """
 
 import itertools
@@ -65,7 +65,7 @@ def compare(experiment, rule):
 
 def arithmetic_milliseconds(experiment, samples):
     network, square = experiment.network, torch.rand(1024, 1024)
-    one_core = network.execution.name == "dense"
+    one_core = network.execution.name == "dense" and experiment.definition.prefers_one_thread
     with FlopCounterMode(display=False) as counter:
         network.as_module(network.initial_weights)(torch.rand(1, *network.shape)).sum().backward()
     product = min(burst(lambda: square @ square, one_core) for _ in range(2))

@@ -19,7 +19,7 @@ from fedrobust.manifest.building import build_network
 from fedrobust.manifest.schema import Manifest
 from fedrobust.storage.identity import code_inputs, model_inputs
 
-MAX_PRODUCTS_FOR_ONE_THREAD = 20_000_000
+MAX_PRODUCTS_FOR_ONE_THREAD = 10_000_000
 MAX_WEIGHTS_FOR_ONE_THREAD = 1_000_000
 
 

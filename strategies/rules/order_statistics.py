@@ -73,7 +73,9 @@ def _per_column(
     middle = slice(trim, count - (trim or 0))
     result = allocate(updates, size)
     if not updates.is_cpu:
-        reduce(updates[chosen].sort(0).values[middle], result)
+        # A sort takes three times the memory of its input.
+        for columns in column_blocks(count, size, on_cpu=False):
+            reduce(updates[chosen, columns].sort(0).values[middle], result[columns])
         return result
 
     values, output, blocks = updates.numpy(), result.numpy(), column_blocks(count, size)

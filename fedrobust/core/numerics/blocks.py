@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 VALUES_PER_BLOCK = 1 << 19
+VALUES_PER_GPU_BLOCK = 1 << 26
 MIN_WIDTH = 256
 MIN_VALUES_FOR_HUGE_PAGES = 1 << 20
 
 
-def column_blocks(count: int, size: int) -> list[slice]:
+def column_blocks(count: int, size: int, on_cpu: bool = True) -> list[slice]:
     """One or more slices of a count x size matrix."""
-    width = max(MIN_WIDTH, VALUES_PER_BLOCK // count)
+    width = max(MIN_WIDTH, (VALUES_PER_BLOCK if on_cpu else VALUES_PER_GPU_BLOCK) // count)
     return [slice(start, start + width) for start in range(0, size or 1, width)]
 
 

@@ -1,11 +1,12 @@
-"""Process settings that make a run faster, for as long as it lasts."""
+"""Process settings that make a run faster and repeatable, for as long as it lasts."""
 
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -59,6 +60,26 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
+def _repeatable_kernels() -> Iterator[None]:
+    """By default cuDNN rounds products to TF32, and some kernels add in no set order."""
+    cudnn = torch.backends.cudnn
+    memory: Any = torch.utils.deterministic
+    strict = torch.are_deterministic_algorithms_enabled()
+    warns, fills = (
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+        memory.fill_uninitialized_memory,
+    )
+    torch.use_deterministic_algorithms(True, warn_only=warns or not strict)
+    memory.fill_uninitialized_memory = False
+    try:
+        with cudnn.flags(cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(strict, warn_only=warns)
+        memory.fill_uninitialized_memory = fills
+
+
+@contextmanager
 def tuned(single_thread: bool) -> Iterator[None]:
     """Also flushes denormals: a dead unit's momentum decays into them, and many CPUs then crawl."""
     was_flushing, threads = sys.float_info.min / 2 == 0, torch.get_num_threads()
@@ -66,8 +87,9 @@ def tuned(single_thread: bool) -> Iterator[None]:
     torch.set_flush_denormal(True)
     held_back = _threads_held_back.set(cores())
     torch.set_num_threads(1 if single_thread else threads)
+    kernels = _repeatable_kernels() if torch.cuda.is_initialized() else nullcontext()
     try:
-        with numpy_blas().limit(limits=1), helpers():
+        with numpy_blas().limit(limits=1), helpers(), kernels:
             yield
     finally:
         torch.set_flush_denormal(was_flushing)

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 import fedrobust
 from fedrobust import InputError, RunError
 from fedrobust.core.exchange import Rejection, Replies
+from fedrobust.core.runtime.tuning import tuned
 from fedrobust.engines.local import LocalEngine
 from fedrobust.federation import loop
 from fedrobust.federation.server import Server
@@ -228,8 +229,22 @@ def test_a_client_column_gives_the_split_and_the_client_count():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("model", ["mlp", "small-cnn", "cifar-cnn"])
-def test_cuda_agrees_with_the_cpu(images, model, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_cuda_agrees_with_the_cpu(images, model):
     settings = {**images, **STATEFUL, "model": model, "rounds": 1, "clients.training": SGD}
-    cpu, gpu = (played(experiment(settings, device=device)) for device in ("cpu", "cuda"))
+    settings = [experiment(settings, device=device) for device in ("cpu", "cuda", "cuda")]
+    with tuned(single_thread=False):
+        cpu, gpu, again = map(played, settings)
     np.testing.assert_allclose(gpu.weights.cpu(), cpu.weights, atol=1e-3)
+    assert torch.equal(gpu.weights, again.weights)
+
+
+def test_with_cuda_in_use_a_run_asks_for_exact_and_repeatable_kernels(monkeypatch):
+    def flags():
+        cudnn = torch.backends.cudnn
+        return torch.are_deterministic_algorithms_enabled(), cudnn.deterministic, cudnn.allow_tf32
+
+    before = flags()
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    with tuned(single_thread=False):
+        assert flags() == (True, True, False)
+    assert flags() == before

@@ -20,6 +20,7 @@ from fedrobust.core.gradients.network import Network
 from fedrobust.core.runtime.seeds import seeded_globals, stream
 from fedrobust.core.tracing import front
 from fedrobust.core.tracing.group import GroupPass
+from fedrobust.core.tracing.purity import Reach
 from tests.fedrobust.core.gradients.oddities import Calls, stack
 from tests.toys import seeded
 
@@ -299,16 +300,7 @@ def test_stock_models_can_be_traced(name):
     assert network.execution.name == "traced"
 
 
-def test_the_collection_of_others_garbage_does_not_decide_the_execution():
-    def note(phase, _):
-        SEEN.append(id(phase))
-
-    thresholds = gc.get_threshold()
-    gc.callbacks.append(note)
-    gc.set_threshold(1)
-    try:
-        network = network_of(lambda: stack(Calls(lambda _, x: [[x] for _ in range(9999)][0][0])))
-    finally:
-        gc.set_threshold(*thresholds)
-        gc.callbacks.remove(note)
-    assert network.execution.name == "traced"
+def test_no_garbage_is_collected_during_a_watch_since_finalizers_would_seem_the_models():
+    with Reach(stack()).watching():
+        collecting = gc.isenabled()
+    assert (collecting, gc.isenabled()) == (False, True)

@@ -1,5 +1,5 @@
 # Zhou et al.'s MNIST table: every method, on iid and shards.
-# 15 runs, about 10 hours of one core; 70 minutes with --set sweep.clients.training.epochs=5.
+# 17 runs, about 11 hours of one core; 80 minutes with --set sweep.clients.training.epochs=5.
 rounds: 100
 data: {name: mnist, public_size: 64}
 model: small-cnn

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import user_models
+from bursts import burst
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
@@ -77,16 +78,6 @@ def our_round(experiment):
     return lambda: server.play_round(engine)
 
 
-def burst(play, single_thread):
-    with tuned(single_thread):
-        play()
-        started, rounds = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - started) < BURST_SECONDS:
-            play()
-            rounds += 1
-    return 1000 * elapsed / rounds
-
-
 def compare_rounds(training, names, path):
     print(f"\n| `{training}` | fedrobust, ms | Loop, ms | Ratio |\n|---|--:|--:|--:|")
     ratios = []
@@ -94,7 +85,7 @@ def compare_rounds(training, names, path):
         experiment = experiment_for(name, training, path)
         peer, alone = plain_loop(experiment), experiment.definition.prefers_one_thread
         sides = [(our_round(experiment), alone), (peer, True), (peer, False)]
-        bursts = [[burst(*side) for side in sides] for _ in range(BURSTS)]
+        bursts = [[burst(*side, BURST_SECONDS) for side in sides] for _ in range(BURSTS)]
         ours, *theirs = map(statistics.median, zip(*bursts, strict=True))
         ratios.append(min(theirs) / ours)
         print(f"| `{name}` | {ours:.1f} | {min(theirs):.1f} | {ratios[-1]:.1f}x |", flush=True)

@@ -11,20 +11,18 @@ that of one core where we use no more.
 import itertools
 import statistics
 import sys
-import time
 
 import torch
+from bursts import burst
 from byzfl_peer import Peer
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedrobust.core.runtime.tuning import tuned
 from fedrobust.engines.local import LocalEngine
 from fedrobust.federation.experiment import Experiment
 from fedrobust.federation.server import Server
 from fedrobust.manifest.loading import load_manifest
 
 BURSTS = 9
-BURST_SECONDS = 0.4
 CLIENTS = 10
 PEER_RULES = {"mean": "Average", "trimmed-mean": "TrMean"}
 
@@ -38,16 +36,6 @@ def experiment_for(model, data, batch_size, rule, device="cpu"):
         "strategy": {"aggregator": {"name": rule, "f": 1}},
     }
     return Experiment(load_manifest(manifest), device)
-
-
-def burst(play, single_thread):
-    with tuned(single_thread):
-        play()
-        started, rounds = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - started) < BURST_SECONDS:
-            play()
-            rounds += 1
-    return 1000 * elapsed / rounds
 
 
 def compare(experiment, rule):

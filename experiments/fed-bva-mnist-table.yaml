@@ -1,5 +1,5 @@
 # Zhou et al.'s MNIST table: every method, on iid and shards.
-# 17 runs, about 11 hours of one core; 80 minutes with --set sweep.clients.training.epochs=5.
+# 17 runs, each about 40 minutes of one core, or 5 with --set sweep.clients.training.epochs=5.
 rounds: 100
 data: {name: mnist, public_size: 64}
 model: small-cnn

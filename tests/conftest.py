@@ -1,4 +1,5 @@
 import logging
+import os
 
 import pytest
 from flwr.supercore.task_identity import TaskIdentity
@@ -9,6 +10,12 @@ from tests.toys import write_images
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Each worker's idle threads would spin on the others' cores."""
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_runtest_setup(item):
